@@ -1,0 +1,1 @@
+"""Runs over many images: plan, workers, resume and shards."""

@@ -1,0 +1,60 @@
+"""The `selsearch` command. Each subcommand is the `command` of the module with its name."""
+
+import logging
+import sys
+from importlib import import_module
+
+import click
+
+from selsearch_cli.errors import SelsearchError
+
+COMMANDS = (
+    "run", "merge", "info", "config", "eval", "show", "report", "export",
+    "tune", "ranker", "detector", "parts",
+)  # fmt: skip
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects
+        except (SelsearchError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(getattr(error, "exit_status", 1))
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # keeps a progress bar whole
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="selsearch-cli", prog_name="selsearch")
+def main() -> None:
+    """Ranked object boxes and regions for folders of images, by Selective Search.
+
+    \b
+    Examples:
+      selsearch run photos/ -o proposals.h5
+      selsearch report proposals.h5 -o report.html
+      selsearch eval proposals.h5 --coco instances.json
+      selsearch export proposals.h5 --format detectron2 --coco instances.json -o train.pkl
+    """
+    messages = logging.getLogger("selsearch_cli")
+    messages.handlers = [_Messages()]
+    messages.setLevel(logging.INFO)

@@ -1,0 +1,46 @@
+"""Options that several commands take, so that each means the same everywhere."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+PATH = click.Path(path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def output(help: str, type: click.Path = OUTPUT_FILE) -> Callable[[Command], Command]:
+    return click.option("-o", "--output", type=type, required=True, help=help)
+
+
+def config(help: str, default: str | None) -> Callable[[Command], Command]:
+    return click.option(
+        "-c", "--config", metavar="PRESET|FILE", default=default, show_default=True, help=help
+    )
+
+
+inputs = click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="INPUT...")
+image_list = click.option(
+    "--list", "image_list", type=FILE, help="Only these images: one path or id a line."
+)
+jobs = click.option(
+    "-j", "--jobs", type=click.IntRange(min=1), help="Cores to use.  [default: all allowed]"
+)
+top = click.option("--top", type=click.IntRange(min=1), help="Only each image's first N boxes.")
+seed = click.option(
+    "--seed", type=click.IntRange(0, 2**32 - 1), help="Seed of random choices.  [default: 0]"
+)
+voc = click.option("--voc", type=FOLDER, help="Annotations: a PASCAL VOC folder.")
+coco = click.option("--coco", type=FILE, help="Annotations: a COCO JSON file.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead.")
+overwrite = click.option(
+    "--overwrite", is_flag=True, help="Replace an output of another kind or other settings."
+)
+allow_failures = click.option(
+    "--allow-failures", is_flag=True, help="Exit with 0, not 3, while failed images are few."
+)

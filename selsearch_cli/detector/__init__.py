@@ -1,0 +1,1 @@
+"""The paper's bag-of-words object detector."""

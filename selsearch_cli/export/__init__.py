@@ -1,0 +1,1 @@
+"""Proposals in the formats that training frameworks load."""

@@ -1,0 +1,1 @@
+"""The unsupervised part model of Loeff et al."""

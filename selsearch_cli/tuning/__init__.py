@@ -1,0 +1,1 @@
+"""Strategy search, and training of the learned order."""
