@@ -1,0 +1,169 @@
+"""Drawing on images: boxes, masks and ellipses, sheets of pictures, and saving them."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageDraw, ImageFont
+
+from selsearch_cli.arrays import Array
+from selsearch_cli.errors import SelsearchError, UsageError
+from selsearch_cli.files import atomic_write
+
+Colour = tuple[int, int, int]
+
+GREEN: Colour = (0, 230, 118)
+RED: Colour = (255, 61, 61)
+WHITE: Colour = (255, 255, 255)
+BLACK: Colour = (0, 0, 0)
+PALETTE: tuple[Colour, ...] = (
+    (255, 214, 0), (0, 229, 255), (255, 64, 160), GREEN, (255, 145, 0),
+    (179, 136, 255), RED, (68, 138, 255), (198, 255, 0), WHITE,
+)  # fmt: skip
+SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+_SOFTWARE = "selsearch"  # in the EXIF data, so that our pictures can be told from users' photos
+_GAP, _CAPTION_HEIGHT, _FONT_SIZE = 6, 22, 14
+
+
+def colour(index: int) -> Colour:
+    return PALETTE[index % len(PALETTE)]
+
+
+class Canvas:
+    """A copy of an (h, w, 3) uint8 RGB image to draw on, scaled so that its longer side is `side`.
+
+    All coordinates are in the pixels of the image as it was given. The result is `picture`.
+    """
+
+    def __init__(self, image: Array, side: int | None = None) -> None:
+        height, width = image.shape[:2]
+        zoom = side / max(width, height) if side else 1
+        size = max(1, round(width * zoom)), max(1, round(height * zoom))
+        self.picture = Image.fromarray(image).resize(size, reducing_gap=2)
+        self._zoom = np.divide(size, (width, height))
+        self._line = max(2, round(max(size) / 400))
+        self._font_size = max(12, round(max(size) / 55))
+        self._pen = ImageDraw.Draw(self.picture)
+
+    def boxes(
+        self, boxes: Array, labels: Sequence[str] = (), colours: Colour | Sequence[Colour] = PALETTE
+    ) -> "Canvas":
+        """Outline (n, 4) boxes, the first on top, in one colour or in several by turns."""
+        corners = np.rint(np.reshape(boxes, (-1, 4)) * np.tile(self._zoom, 2)).astype(int).tolist()
+        inks = list(map(tuple, np.resize(colours, (len(corners), 3)).tolist()))
+        for (x0, y0, x1, y1), ink in reversed(list(zip(corners, inks, strict=True))):
+            outline = x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)
+            self._pen.rectangle(outline, outline=ink, width=self._line)
+        taken: list[tuple[int, int, int]] = []
+        for (x0, y0, _, _), ink, text in zip(corners, inks, labels, strict=False):
+            if text:
+                self._label(text, x0, y0, ink, taken)
+        return self
+
+    def mask(self, mask: Array, ink: Colour = PALETTE[0], dim: bool = False) -> "Canvas":
+        """Outline an (h, w) bool mask, and tint it or, with `dim`, darken all else."""
+        inside = self._scaled(mask.astype(np.uint8))
+        if dim:
+            self.picture.paste(BLACK, mask=Image.fromarray((1 - inside) * np.uint8(170)))
+        else:
+            self.picture.paste(ink, mask=Image.fromarray(inside * np.uint8(90)))
+        core = cv2.erode(inside, np.ones((3, 3), np.uint8), iterations=self._line)
+        self.picture.paste(ink, mask=Image.fromarray(inside > core))
+        return self
+
+    def segments(self, labels: Array) -> "Canvas":
+        """Fill each region of a label map, of any size, with its mean colour, and outline it."""
+        labels = self._scaled(labels.astype(np.int32))
+        flat, pixels = labels.ravel(), np.asarray(self.picture).reshape(-1, 3)
+        sums = np.stack([np.bincount(flat, channel) for channel in pixels.T], axis=1)
+        filled = np.rint(sums / np.bincount(flat).clip(1)[:, None]).astype(np.uint8)[labels]
+        filled[:, 1:][labels[:, 1:] != labels[:, :-1]] = WHITE
+        filled[1:][labels[1:] != labels[:-1]] = WHITE
+        self.picture.paste(Image.fromarray(filled))
+        return self
+
+    def ellipse(
+        self, centre: Sequence[float] | Array, radii: float | Array, ink: Colour, angle: float = 0
+    ) -> "Canvas":
+        """Outline a circle, or an ellipse whose first radius lies `angle` radians from x to y."""
+        turn = np.linspace(0, 2 * np.pi, 65)
+        points = np.stack([np.cos(turn), np.sin(turn)], axis=1) * radii
+        cos, sin = math.cos(angle), math.sin(angle)
+        points = (points @ np.array([[cos, sin], [-sin, cos]]) + centre) * self._zoom
+        self._pen.line(points.ravel().tolist(), fill=ink, width=self._line, joint="curve")
+        return self
+
+    def _scaled(self, values: Array) -> Array:
+        return cv2.resize(values, self.picture.size, interpolation=cv2.INTER_NEAREST_EXACT)
+
+    def _label(
+        self, text: str, x: int, y: int, ink: Colour, taken: list[tuple[int, int, int]]
+    ) -> None:
+        """Write in a box's corner, moving down past the labels in `taken` (left, right, top)."""
+        font = _font(self._font_size)
+        width, height = math.ceil(font.getlength(text)) + 6, self._font_size + 4
+        x = max(0, min(x, self.picture.width - width))
+        y = max(0, min(y, self.picture.height - height))
+        for left, right, top in sorted(taken, key=lambda place: place[2]):
+            if x < right and left < x + width and abs(y - top) < height:
+                y = top + height
+        taken.append((x, x + width, y))
+        self._pen.rectangle((x, y, x + width - 1, y + height - 1), fill=ink)
+        self._pen.text((x + 3, y + height / 2), text, fill=BLACK, font=font, anchor="lm")
+
+
+def contact_sheet(
+    pictures: Sequence[Image.Image], captions: Sequence[str] = (), columns: int | None = None
+) -> Image.Image:
+    """One or more pictures, unscaled, in a grid that is read row by row."""
+    columns = min(columns or math.ceil(math.sqrt(len(pictures))), len(pictures))
+    rows = math.ceil(len(pictures) / columns)
+    width = max(picture.width for picture in pictures)
+    height = max(picture.height for picture in pictures)
+    step_x, step_y = width + _GAP, height + _GAP + _CAPTION_HEIGHT * bool(captions)
+    sheet = Image.new("RGB", (columns * step_x + _GAP, rows * step_y + _GAP), WHITE)
+    pen = ImageDraw.Draw(sheet)
+    for index, picture in enumerate(pictures):
+        x, y = _GAP + index % columns * step_x, _GAP + index // columns * step_y
+        sheet.paste(picture, (x + (width - picture.width) // 2, y + (height - picture.height) // 2))
+        if captions:
+            place = x + width / 2, y + height + _CAPTION_HEIGHT / 2
+            pen.text(place, captions[index], fill=BLACK, font=_font(_FONT_SIZE), anchor="mm")
+    return sheet
+
+
+def check_picture_path(path: Path, overwrite: bool = False) -> None:
+    """Refuse an unknown suffix, and a file that we did not draw. Call it before long work."""
+    if path.suffix.lower() not in SUFFIXES:
+        raise UsageError(f"{path}: end the name of a picture with one of {', '.join(SUFFIXES)}.")
+    if path.is_file() and path.stat().st_size and not overwrite and not _drawn_by_us(path):
+        raise SelsearchError(
+            f"{path} exists and is not a picture that selsearch drew. Choose another output name."
+        )
+
+
+def save_picture(path: Path, picture: Image.Image, overwrite: bool = False) -> None:
+    """Write a picture, whole or not at all, in the format that its suffix names."""
+    check_picture_path(path, overwrite)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = _SOFTWARE
+    kind = Image.registered_extensions()[path.suffix.lower()]
+    with atomic_write(path) as draft:
+        # Without chroma subsampling, thin coloured lines stay sharp in a JPEG.
+        picture.save(draft, kind, exif=exif, quality=85, subsampling=0, compress_level=3)
+
+
+def _drawn_by_us(path: Path) -> bool:
+    try:
+        with Image.open(path) as existing:
+            return bool(existing.getexif().get(ExifTags.Base.Software) == _SOFTWARE)
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
