@@ -50,7 +50,7 @@ _OTHER_BYTE_ORDER = {
     for order, other in ("BL", "LB", "NB" if sys.byteorder == "little" else "NL")
 }
 _WHITE_LEVELS = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
-_BAND_PIXELS = 2**14
+_BAND_PIXELS = 2**16
 
 pillow_heif.register_heif_opener()
 
