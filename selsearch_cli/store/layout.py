@@ -1,0 +1,131 @@
+"""What a proposals file holds: a header, and a record for each image."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from selsearch_cli.arrays import Array
+from selsearch_cli.config import Config, parse_config
+from selsearch_cli.errors import UsageError
+from selsearch_cli.search import ALGORITHM_VERSION
+
+if TYPE_CHECKING:
+    from selsearch_cli.proposals import Proposals
+
+KIND = "proposals"
+FORMAT_VERSION = 1
+# Each whole number of a Record: its dataset, and the type that it is stored in.
+COLUMNS = {
+    "width": ("images/width", np.int32),
+    "height": ("images/height", np.int32),
+    "orientation": ("images/orientation", np.uint8),
+    "stamp": ("source/stamp", np.int64),
+    "digest": ("source/digest", np.int64),
+}
+
+
+class Record(NamedTuple):
+    """One image as it is stored. `stamp` and `digest` fingerprint its file's status and bytes."""
+
+    name: str
+    width: int = 0
+    height: int = 0
+    orientation: int = 1
+    stamp: int = 0
+    digest: int = 0
+    error: str = ""
+    boxes: Array = np.empty((0, 4), np.int32)
+    scores: Array = np.empty(0, np.float32)
+    regions: bytes = b""
+
+    @classmethod
+    def of(cls, name: str, found: "Proposals", **columns: Any) -> "Record":
+        regions = b""
+        if found.region_source is not None:
+            from selsearch_cli.store.regions import encode_regions  # loads numba
+
+            regions = encode_regions(found.regions)
+        return cls(
+            name, found.width, found.height, error=found.error, boxes=found.boxes,
+            scores=found.scores, regions=regions, **columns,
+        )  # fmt: skip
+
+
+class Shard(NamedTuple):
+    number: int
+    total: int
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.total}"
+
+
+@dataclass(frozen=True)
+class Header:
+    """A file's attributes. `folder` is where the images were; `listing` is a digest of the names
+    that a shard was cut from."""
+
+    config: Config
+    folder: str = ""
+    model_digest: str = ""
+    algorithm_version: int = ALGORITHM_VERSION
+    shard: Shard | None = None
+    listing: str = ""
+
+    @classmethod
+    def new(cls, config: Config, **others: Any) -> "Header":
+        digest = ""
+        if model := config.model_path:
+            if not model.is_file():
+                raise UsageError(f"{model}: no such file. Give the path of a ranking model.")
+            digest = hashlib.sha256(model.read_bytes()).hexdigest()
+        return cls(config, model_digest=digest, **others)
+
+    @classmethod
+    def from_attributes(cls, values: Mapping[str, Any], source: str) -> "Header":
+        return cls(
+            parse_config(values["config"], f"the config in {source}"),
+            values["image_folder"],
+            values["model_sha256"],
+            int(values["algorithm_version"]),
+            Shard(*map(int, values["shard"].split("/"))) if "shard" in values else None,
+            values.get("listing_sha256", ""),
+        )
+
+    def attributes(self) -> dict[str, Any]:
+        return {
+            "config": self.config.to_yaml(),
+            "seed": self.config.seed,
+            "rank": self.config.rank,
+            "model_sha256": self.model_digest,
+            "algorithm_version": self.algorithm_version,
+            "image_folder": self.folder,
+            **({"shard": str(self.shard), "listing_sha256": self.listing} if self.shard else {}),
+        }
+
+    def differences(self, other: "Header") -> list[str]:
+        """Whatever would make the two give other results, as "top: 10, not 20" (ours first)."""
+        ours, theirs = self._settings(), other._settings()
+        found = [
+            f"{key}: {_shown(ours[key])}, not {_shown(theirs[key])}"
+            for key in ours
+            if ours[key] != theirs[key]
+        ]
+        one, two = set(self.config.hierarchies), set(other.config.hierarchies)
+        if one != two:
+            example = ", ".join(f"{key} {value}" for key, value in min(one ^ two)._asdict().items())
+            counts = f"{len(one)}, not {len(two)}" if len(one) != len(two) else "others"
+            found.insert(0, f"config strategies: {counts} (only one side has {example})")
+        return found
+
+    def _settings(self) -> dict[str, Any]:
+        settings = {field.name: getattr(self.config, field.name) for field in fields(Config)}
+        del settings["strategies"]
+        settings["model"] = self.model_digest[:12] or None  # its content counts, not its path
+        return settings | {"algorithm version": self.algorithm_version, "shard": self.shard}
+
+
+def _shown(value: Any) -> str:
+    return str(value).lower()

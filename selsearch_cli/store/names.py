@@ -1,0 +1,20 @@
+r"""Image names are UTF-8 text; file names are any bytes. Other bytes are spelt like `\xe9`."""
+
+import os
+import re
+
+# A backslash that would read as such an escape is itself escaped, so no two files share a name.
+_ESCAPE = re.compile(rb"\\(?=x(?:5c|[89a-f][0-9a-f]))")
+_ESCAPED = re.compile(rb"\\x(5c|[89a-f][0-9a-f])")
+
+
+def to_name(path: str) -> str:
+    if path.isascii() and "\\" not in path:
+        return path
+    return _ESCAPE.sub(rb"\\x5c", os.fsencode(path)).decode("utf-8", "backslashreplace")
+
+
+def to_path(name: str) -> str:
+    if name.isascii() and "\\" not in name:
+        return name
+    return os.fsdecode(_ESCAPED.sub(lambda found: bytes([int(found[1], 16)]), name.encode()))

@@ -1,0 +1,233 @@
+"""Reading a proposals file: one image alone, or all in turn."""
+
+import os
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from selsearch_cli.arrays import Array
+from selsearch_cli.errors import SelsearchError
+from selsearch_cli.files import open_versioned
+from selsearch_cli.proposals import Proposals
+from selsearch_cli.search.regions import Regions
+from selsearch_cli.store.layout import COLUMNS, FORMAT_VERSION, KIND, Header, Record
+from selsearch_cli.store.names import to_path
+
+BLOCK_BYTES = 4 << 20
+NAMES_A_LOOKUP = 1000  # a search on disk costs about as much as loading this many names
+
+
+def open_proposals(path: str | os.PathLike[str]) -> "ProposalFile":
+    """Open a file made by `selsearch run`. Use it in a `with` block, or `close` it."""
+    return ProposalFile(path)
+
+
+class ProposalFile(Mapping[str, Proposals]):
+    """A read-only mapping from image names, in sorted order, to their Proposals.
+
+    It can be used from threads and forked processes, and pickled. The per-image properties
+    (`names`, `widths`, ...) are in the same order, and are read on first use.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._absolute_path = self.path.absolute()
+        self._file = open_versioned(self.path, KIND, FORMAT_VERSION)
+        with self._reading():
+            self.header = Header.from_attributes(self._file.attrs, str(path))
+            self.software: str = self._file.attrs["software"]
+            self.format_version = int(self._file.attrs["format_version"])
+            self._length = len(self._file["images/name"])
+        self.config = self.header.config
+        self.folder = Path(to_path(self.header.folder)) if self.header.folder else None
+        self._datasets: dict[str, Any] = {}
+        self._lookups = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ProposalFile, (self._absolute_path,)
+
+    def __repr__(self) -> str:
+        return f"<ProposalFile {self.path}: {len(self):,} images>"
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.find(name) is not None
+
+    def __getitem__(self, name: str) -> Proposals:
+        index = self.find(name) if isinstance(name, str) else None
+        if index is None:
+            raise KeyError(f"{self.path} has no image named {name!r}")
+        return self.read(index)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self._texts("images/name", slice(None)).tolist()
+
+    @cached_property
+    def errors(self) -> list[str]:
+        return self._texts("images/error", slice(None)).tolist()
+
+    @cached_property
+    def failures(self) -> dict[str, str]:
+        """The reason for each image that failed, by name."""
+        return {self.names[i]: error for i, error in enumerate(self.errors) if error}
+
+    @cached_property
+    def widths(self) -> Array:
+        return self.column("width")
+
+    @cached_property
+    def heights(self) -> Array:
+        return self.column("height")
+
+    @cached_property
+    def orientations(self) -> Array:
+        """The EXIF orientation, 1 to 8, that was applied to each image."""
+        return self.column("orientation")
+
+    @cached_property
+    def box_counts(self) -> Array:
+        return np.diff(self._rows("images/start", slice(None)))
+
+    def column(self, key: str) -> Array:
+        """One of `layout.COLUMNS`, for all images."""
+        return self._rows(COLUMNS[key][0], slice(None))
+
+    def source_path(self, name: str) -> Path | None:
+        """Where the image was when the file was made, if that is known."""
+        return self.folder / to_path(name) if self.folder else None
+
+    def find(self, name: str) -> int | None:
+        """The position of a name. The first few lookups do not load all names."""
+        self._lookups += 1
+        loaded = "names" in vars(self) or self._lookups * NAMES_A_LOOKUP > len(self)
+        name_at = self.names.__getitem__ if loaded else partial(self._texts, "images/name")
+        index = bisect_left(range(len(self)), name, key=name_at)
+        return index if index < len(self) and name_at(index) == name else None
+
+    def read(self, index: int, top: int | None = None) -> Proposals:
+        """The first `top` proposals of the image at a position."""
+        index = range(len(self))[index]
+        first, end = self._rows("images/start", slice(index, index + 2)).tolist()
+        rows = slice(first, end if top is None else min(end, first + top))
+        regions = b""
+        if self.config.regions:
+            span = slice(*self._rows("regions/start", slice(index, index + 2)).tolist())
+            regions = self._rows("regions/data", span).tobytes()
+        return self._proposals(
+            Record(
+                "",
+                int(self._rows("images/width", index)),
+                int(self._rows("images/height", index)),
+                error=self._texts("images/error", index) if first == end else "",
+                boxes=self._rows("boxes", rows),
+                scores=self._rows("scores", rows),
+                regions=regions,
+            )
+        )
+
+    def scan(
+        self, indices: Iterable[int] | None = None, top: int | None = None, regions: bool = False
+    ) -> Iterator[Proposals]:
+        """The proposals at many positions (default: all). Far quicker than `read` if they rise."""
+        return map(self._proposals, self.records(indices, top, regions))
+
+    def records(
+        self,
+        indices: Iterable[int] | None = None,
+        top: int | None = None,
+        regions: bool = True,
+        block_bytes: int = BLOCK_BYTES,
+    ) -> Iterator[Record]:
+        """Images as they are stored, with the regions still packed."""
+        starts = self._rows("images/start", slice(None))
+        boxes, scores = (
+            _Ahead(self, "boxes", 16, block_bytes),
+            _Ahead(self, "scores", 16, block_bytes),
+        )
+        regions = regions and self.config.regions
+        if regions:
+            spans = self._rows("regions/start", slice(None))
+            packed = _Ahead(self, "regions/data", 1, block_bytes)
+        columns = np.stack([self.column(key) for key in COLUMNS], axis=1)
+        for i in range(len(self)) if indices is None else indices:
+            first, end = starts[i : i + 2].tolist()
+            width, height, orientation, stamp, digest = columns[i].tolist()
+            yield Record(
+                self.names[i], width, height, orientation, stamp, digest, self.errors[i],
+                boxes.rows(first, end)[:top].copy(),
+                scores.rows(first, end)[:top].copy(),
+                packed.rows(*spans[i : i + 2].tolist()).tobytes() if regions else b"",
+            )  # fmt: skip
+
+    def _proposals(self, record: Record) -> Proposals:
+        regions = None
+        if record.regions:
+            regions = partial(_decode, record.regions, str(self.path), len(record.boxes))
+        return Proposals(
+            record.boxes, record.scores, record.width, record.height, self.config, regions,
+            record.error,
+        )  # fmt: skip
+
+    def _rows(self, key: str, rows: int | slice) -> Any:
+        with self._reading():
+            if key not in self._datasets:
+                self._datasets[key] = self._file[key]
+            return self._datasets[key][rows]
+
+    def _texts(self, key: str, rows: int | slice) -> Any:
+        stored = self._rows(key, rows)
+        return stored.decode() if isinstance(stored, bytes) else _decode_all(stored)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, KeyError, RuntimeError, ValueError) as error:
+            if not self._file:
+                raise SelsearchError(f"{self.path} is closed. Open it again.") from None
+            raise SelsearchError(f"{self.path} is damaged: {error}") from error
+
+
+_decode_all = np.frompyfunc(bytes.decode, 1, 1)
+
+
+def _decode(data: bytes, source: str, top: int) -> Regions:
+    from selsearch_cli.store.regions import decode_regions  # numba, which boxes do not need
+
+    return decode_regions(data, source, top)
+
+
+class _Ahead:
+    """Reads a dataset in blocks, which grow while the requests follow each other closely."""
+
+    def __init__(self, file: ProposalFile, key: str, row_bytes: int, block_bytes: int) -> None:
+        self._read, self._most = partial(file._rows, key), block_bytes // row_bytes
+        self._first, self._block = 0, self._read(slice(0, 0))
+
+    def rows(self, first: int, end: int) -> Array:
+        held = len(self._block)
+        if first < self._first or end > self._first + held:
+            close = 0 <= first - self._first <= 2 * held
+            length = max(end - first, min(2 * held, self._most) if close else 0)
+            self._first, self._block = first, self._read(slice(first, first + length))
+        return self._block[first - self._first : end - self._first]
