@@ -184,11 +184,11 @@ def _path(value: Any) -> str:
 _GROUP_CHECKS = {
     "colour_spaces": several(choice(COLOUR_SPACES)),
     "similarities": several(_similarity),
-    "k": several(number(1, 1_000_000)),
+    "k": several(number(1, 8000)),
     "scale": several(number(0.01, 1)),
     "sigma": several(number(0, 10)),
     "neighbours": several(choice((4, 8))),
-    "min_region": several(optional(number(1, 1_000_000, whole=True))),
+    "min_region": several(optional(number(1, 100_000, whole=True))),
 }
 _CHECKS = {
     "max_megapixels": optional(number(0.001, 1000)),

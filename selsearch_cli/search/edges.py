@@ -12,6 +12,7 @@ from selsearch_cli.search.workspace import Workspace
 # Weights are rounded to whole steps, so that a counting sort can order them.
 STEPS_PER_LEVEL = 16
 N_WEIGHTS = int(STEPS_PER_LEVEL * 255 * 3**0.5) + 2
+PADDING = 24  # spare codes at the end, for loops that look ahead
 # (dy, dx) to the neighbours that follow a pixel; the first two give 4 neighbours.
 _DIRECTIONS = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])
 
@@ -34,7 +35,7 @@ def sorted_edges(smoothed: Array, neighbours: int, workspace: Workspace) -> Edge
     directions = _DIRECTIONS[: neighbours // 2]
     weights = workspace.take("weights", np.uint16, len(directions), height, width)
     _weigh(smoothed, directions, weights)
-    codes = workspace.take("codes", np.uint32, weights.size)
+    codes = workspace.take("codes", np.uint32, weights.size + PADDING)
     starts = np.zeros(N_WEIGHTS + 3, np.int64)
     _counting_sort(weights, starts, codes)
     return Edges(codes, starts[: N_WEIGHTS + 1], _DIRECTIONS @ (width, 1), (height, width))
