@@ -61,18 +61,25 @@ class Dataset(ABC):
         """For each image name, such as a stored one, its index here or None."""
         return match_names(names, self.names, self.source)
 
-    def check_size(self, image: AnnotatedImage, width: int, height: int) -> None:
+    def check_size(
+        self, image: AnnotatedImage, width: int, height: int, what: str = "the image"
+    ) -> None:
         """Refuse annotations that were made on an image of another size."""
-        stated = (image.width or width, image.height or height)
-        if stated == (width, height):
-            return
+        name, stated = self.names[image.index], (image.width, image.height)
+        if all(stated):
+            if stated == (width, height):
+                return
+            claim = f"gives {name} as {image.width}×{image.height}"
+        else:
+            # Without a stated size, only boxes that lie well outside can tell.
+            right, bottom = image.boxes[:, 2:].max(axis=0, initial=0)
+            if right <= 1.1 * width + 1 and bottom <= 1.1 * height + 1:
+                return
+            claim = f"has boxes in {name} that reach to x = {right:g} and y = {bottom:g}"
         way_out = (
             "It was probably annotated without its EXIF rotation: turn the annotations, "
             "or remove the image's orientation tag."
             if stated == (height, width)
             else "Use the images that were annotated, or correct the annotation."
         )
-        raise SelsearchError(
-            f"{self.source} gives {self.names[image.index]} as {stated[0]}×{stated[1]}, "
-            f"but the image is {width}×{height}. {way_out}"
-        )
+        raise SelsearchError(f"{self.source} {claim}, but {what} is {width}×{height}. {way_out}")

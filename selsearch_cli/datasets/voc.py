@@ -69,6 +69,7 @@ class VocDataset(Dataset):
                 numbers = np.asarray(file)
         except (OSError, SyntaxError, PIL.Image.DecompressionBombError) as error:
             raise SelsearchError(f"{path} cannot be read as a mask: {error}") from error
+        self.check_size(image, *file.size, what=f"its mask, {path},")
         void = numbers == VOID
         if numbers.ndim != 2 or ((numbers > len(image.boxes)) & ~void).any():
             raise SelsearchError(

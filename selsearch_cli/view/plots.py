@@ -1,0 +1,84 @@
+"""Figures of how well proposals cover objects (the paper's Figures 4 and 6)."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from selsearch_cli.arrays import Array
+from selsearch_cli.evaluation import metrics
+from selsearch_cli.evaluation.scoring import COUNTS, Scores
+
+MAX_CLASSES = 80
+_MARKERS = "osD^vP"
+
+
+def score_figure(all_scores: Sequence[Scores]) -> Figure:
+    """Recall and MABO against the number of boxes, recall against IoU, and ABO by class."""
+    figure = Figure(figsize=(12, 7.5), dpi=110, layout="constrained")
+    axes = figure.subplot_mosaic([["recall", "mabo", "iou"], ["class"] * 3])
+    unit = "regions" if all_scores[0].regions else "boxes"
+    thresholds = np.arange(50, 101) / 100
+    for index, scores in enumerate(all_scores):
+        style = {"color": f"C{index}", "marker": _MARKERS[index % len(_MARKERS)], "markersize": 4}
+        counts, best = _by_count(scores)
+        axes["recall"].plot(counts, list(map(metrics.recall, best)), **style)
+        mabo = partial(metrics.mabo, classes=np.unique(scores.classes, return_inverse=True)[1])
+        axes["mabo"].plot(counts, list(map(mabo, best)), **style)
+        recalls = [metrics.recall(scores.best, threshold) for threshold in thresholds]
+        axes["iou"].plot(thresholds, recalls, markevery=5, **style)
+    for name, measure in (("recall", "Recall at IoU 0.5"), ("mabo", "MABO")):
+        axes[name].set(xscale="log", xlabel=f"{unit.capitalize()} an image", ylabel=measure)
+        axes[name].xaxis.set_major_formatter("{x:,g}")
+    axes["iou"].set(xlim=(0.5, 1), xlabel="IoU threshold", ylabel=f"Recall with all {unit}")
+    _draw_classes(axes["class"], all_scores)
+    for one in axes.values():
+        one.set_ylim(0, 1.02)
+        one.grid(alpha=0.3)
+        one.spines[["top", "right"]].set_visible(False)
+    labels = [_literal(scores.label, 50) for scores in all_scores]
+    figure.legend(axes["iou"].lines, labels, loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def as_picture(figure: Figure) -> Image.Image:
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()  # type: ignore[no-untyped-call]
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
+
+
+def _by_count(scores: Scores) -> tuple[list[float], list[Array]]:
+    """Mean numbers of proposals an image, ending with all of them, and the best overlaps then."""
+    counts = [count for count in COUNTS if count < scores.n_proposals.mean()]
+    means = [float(np.minimum(scores.n_proposals, count).mean()) for count in counts]
+    best = list(scores.best_of_first.T[: len(counts)])
+    return [*means, max(1, float(scores.n_proposals.mean()))], [*best, scores.best]
+
+
+def _draw_classes(axes: Axes, all_scores: Sequence[Scores]) -> None:
+    """Classes from the worst covered to the best, going by the first file that has each."""
+    by_class = [metrics.abo(scores.best, scores.classes) for scores in all_scores]
+    merged = {name: value for abo in reversed(by_class) for name, value in abo.items()}
+    names = sorted(merged, key=merged.__getitem__)[:MAX_CLASSES]
+    for index, abo in enumerate(by_class):
+        values = [abo.get(name, np.nan) for name in names]
+        axes.plot(values, _MARKERS[index % len(_MARKERS)], color=f"C{index}", clip_on=False)
+    crowded = len(names) > 25
+    axes.set_xticks(
+        range(len(names)), [_literal(name, 20) for name in names], rotation=90 if crowded else 40,
+        fontsize=8 if crowded else 10, ha="right", va="center", rotation_mode="anchor",
+    )  # fmt: skip
+    axes.set(xlim=(-0.6, len(names) - 0.4), ylabel="Average best overlap")
+    if len(names) < len(merged):
+        axes.set_xlabel(f"The {len(names)} worst of {len(merged):,} classes")
+
+
+def _literal(text: str, length: int) -> str:
+    """Users' text, shortened, and safe from being read as mathematics."""
+    text = text.encode(errors="replace").decode()
+    half = length // 2
+    return (text if len(text) <= length else f"{text[:half]}…{text[-half:]}").replace("$", r"\$")
