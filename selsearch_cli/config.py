@@ -21,7 +21,8 @@ COLOUR_SPACES = ("RGB", "I", "Lab", "rgI", "HSV", "rgb", "C", "H")
 MEASURES = "CTSF"  # colour, texture, size, fill
 FLAT = "flat"  # in place of a similarity: the starting regions, not grouped
 RANKS = ("paper", "consensus", "learned")
-MAX_STRATEGIES = 2000
+MAX_STRATEGIES = 5000
+MAX_K = 50_000  # also of min_region: the segmentation counts a region's pixels in 16 bits
 
 
 class Strategy(NamedTuple):
@@ -184,11 +185,11 @@ def _path(value: Any) -> str:
 _GROUP_CHECKS = {
     "colour_spaces": several(choice(COLOUR_SPACES)),
     "similarities": several(_similarity),
-    "k": several(number(1, 8000)),
+    "k": several(number(1, MAX_K)),
     "scale": several(number(0.01, 1)),
     "sigma": several(number(0, 10)),
     "neighbours": several(choice((4, 8))),
-    "min_region": several(optional(number(1, 100_000, whole=True))),
+    "min_region": several(optional(number(1, MAX_K, whole=True))),
 }
 _CHECKS = {
     "max_megapixels": optional(number(0.001, 1000)),

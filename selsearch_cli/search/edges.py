@@ -6,11 +6,12 @@ import numpy as np
 
 from selsearch_cli.arrays import Array
 from selsearch_cli.jit import kernel, step
-from selsearch_cli.search.lowlevel import offset, raw
+from selsearch_cli.search.lowlevel import offset, prefetch, raw
 from selsearch_cli.search.workspace import Workspace
 
-# Weights are rounded to whole steps, so that a counting sort can order them.
-STEPS_PER_LEVEL = 16
+# Weights are rounded to whole steps, so that a counting sort can order them. Coarser steps stop
+# large regions too soon: 16 a grey level give a sixth more regions than exact weights, 64 give 3%.
+STEPS_PER_LEVEL = 64
 N_WEIGHTS = int(STEPS_PER_LEVEL * 255 * 3**0.5) + 2
 PADDING = 24  # spare codes at the end, for loops that look ahead
 # (dy, dx) to the neighbours that follow a pixel; the first two give 4 neighbours.
@@ -18,12 +19,13 @@ _DIRECTIONS = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])
 
 
 class Edges(NamedTuple):
-    """Edges of weight w are `codes[starts[w]:starts[w + 1]]`, in rising order of code.
+    """Edges of weight `weights[i]` are `codes[starts[i]:starts[i + 1]]`, in rising order of code.
 
     A code, uint32, is 4 × pixel + direction; it joins `pixel` to `pixel + strides[direction]`.
     """
 
     codes: Array
+    weights: Array
     starts: Array
     strides: Array
     shape: tuple[int, int]
@@ -36,9 +38,12 @@ def sorted_edges(smoothed: Array, neighbours: int, workspace: Workspace) -> Edge
     weights = workspace.take("weights", np.uint16, len(directions), height, width)
     _weigh(smoothed, directions, weights)
     codes = workspace.take("codes", np.uint32, weights.size + PADDING)
-    starts = np.zeros(N_WEIGHTS + 3, np.int64)
-    _counting_sort(weights, starts, codes)
-    return Edges(codes, starts[: N_WEIGHTS + 1], _DIRECTIONS @ (width, 1), (height, width))
+    cursors = workspace.take("cursors", np.uint32, N_WEIGHTS + 1)
+    cursors.fill(0)
+    occurring, starts = workspace.take("weight runs", np.int64, 2, N_WEIGHTS + 1)
+    n_occurring = _counting_sort(weights, cursors, occurring, starts, codes)
+    strides = _DIRECTIONS @ (width, 1)
+    return Edges(codes, occurring[:n_occurring], starts, strides, (height, width))
 
 
 @kernel
@@ -75,28 +80,24 @@ def _distances(planes: Any, n_channels: int, n_pixels: int, stride: int, result:
 
 
 @kernel
-def _counting_sort(weights: Array, starts: Array, codes: Array) -> None:
-    n_pixels = weights[0].size
-    if len(weights) == 2:
-        _sort_directions(raw(weights), 2, n_pixels, raw(starts), raw(codes))
-    else:
-        _sort_directions(raw(weights), 4, n_pixels, raw(starts), raw(codes))
-
-
-@step
-def _sort_directions(
-    weights: Any, n_directions: int, n_pixels: int, starts: Any, codes: Any
-) -> None:
-    # Counts go two places up, so that the cursors, one place up, end as the starts.
-    counts, cursors = offset(starts, 2), offset(starts, 1)
+def _counting_sort(
+    weights: Array, cursor_array: Array, occurring: Array, starts: Array, codes: Array
+) -> int:
+    """Returns how many different weights occur."""
+    weight_of, cursors, n_pixels = raw(weights), raw(cursor_array), weights[0].size
+    for edge in range(weights.size):
+        cursors[weight_of[edge]] += 1
+    n_occurring = n_edges = 0
+    for weight in range(N_WEIGHTS + 1):
+        raw(occurring)[n_occurring], raw(starts)[n_occurring] = weight, n_edges
+        count, cursors[weight] = cursors[weight], n_edges
+        n_occurring += (count > 0) & (weight < N_WEIGHTS)
+        n_edges += count
     for pixel in range(n_pixels):
-        for direction in range(n_directions):
-            counts[weights[direction * n_pixels + pixel]] += 1
-    for weight in range(N_WEIGHTS):
-        counts[weight + 1] += counts[weight]
-    for pixel in range(n_pixels):
-        for direction in range(n_directions):
-            weight = weights[direction * n_pixels + pixel]
+        for direction in range(len(weights)):
+            weight = weight_of[direction * n_pixels + pixel]
             place = cursors[weight]
-            codes[place] = 4 * pixel + direction
+            raw(codes)[place] = 4 * pixel + direction
             cursors[weight] = place + 1
+            prefetch(raw(codes), place + 16)  # too many lines are being filled for the CPU to see
+    return n_occurring

@@ -127,9 +127,11 @@ def _tasks(strategies: Sequence[Strategy], threads: int) -> Iterator[_Task]:
 
 
 def resized(rgb: Array, size: Size) -> Array:
-    if size == (rgb.shape[1], rgb.shape[0]):
-        return rgb
-    return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
+    """Reduced in linear steps of at most a half: no pixel is skipped, and it beats INTER_AREA."""
+    while (rgb.shape[1], rgb.shape[0]) != size:
+        step = max(size[0], (rgb.shape[1] + 1) // 2), max(size[1], (rgb.shape[0] + 1) // 2)
+        rgb = cv2.resize(rgb, step, interpolation=cv2.INTER_LINEAR_EXACT)
+    return rgb
 
 
 def tree_of(hierarchy: Hierarchy, leaf_boxes: Array) -> Tree:

@@ -20,48 +20,49 @@ from selsearch_cli.search.lowlevel import choose, offset, prefetch, raw
 from selsearch_cli.search.workspace import Workspace
 
 _ROOT = -(1 << 31)
-_SIZE_BITS = 17  # the config keeps k × STEPS_PER_LEVEL and min_region within these
+_SIZE_BITS = 16  # sizes stop where they no longer matter; the config keeps min_region within
 _SIZE_MASK = (1 << _SIZE_BITS) - 1
 _BLOCK = 256  # edges looked up at a time
 
 
 def segment(edges: Edges, k: float, min_region: int, workspace: Workspace) -> tuple[Array, int]:
     """An (h, w) int32 map of regions numbered in no special order, and their number."""
-    roots = _root_cells(k, min_region)
+    # Past k = 1023 the merge test counts in coarser steps, so that a root still fits its cell.
+    coarseness = (int(k * STEPS_PER_LEVEL) + 1 >> _SIZE_BITS).bit_length()
+    roots = _root_cells(int(k * STEPS_PER_LEVEL) >> coarseness, min_region)
     cells = workspace.take("cells", np.int32, *edges.shape)
     cells.fill(roots[1])
     absorbed = workspace.take("absorbed", np.int32, cells.size)
     refused = workspace.take("refused", np.int32, len(edges.codes) + 1, 2)
     block = workspace.take("block", np.int32, _BLOCK, 2)
-    n_absorbed, n_refused = _merge_similar(*edges[:3], roots, cells, absorbed, refused, block)
+    n_absorbed, n_refused = _merge_similar(*edges[:4], coarseness, roots, cells, absorbed, refused, block)
     n_absorbed = _merge_small(refused[:n_refused], min_region, cells, absorbed, n_absorbed, block)
     return cells, _label(cells, absorbed[:n_absorbed])
 
 
 @lru_cache(64)
-def _root_cells(k: float, min_region: int) -> Array:
+def _root_cells(tolerance: int, min_region: int) -> Array:
     """By size, the cell of a root whose heaviest edge weighs 0.
 
     Sizes stop at the last entry: from there on k / size is 0 steps and no region is small.
     """
-    tolerance = int(k * STEPS_PER_LEVEL)
-    sizes = np.arange(max(tolerance + 1, min_region) + 1)
+    sizes = np.arange(min(max(tolerance + 1, min_region), _SIZE_MASK) + 1)
     slack = np.minimum(tolerance // np.maximum(sizes, 1), N_WEIGHTS)
     return (_ROOT | slack << _SIZE_BITS | sizes).astype(np.int32)
 
 
 @kernel
 def _merge_similar(
-    codes: Array, starts: Array, strides: Array, roots: Array,
+    codes: Array, weights: Array, starts: Array, strides: Array, coarseness: int, roots: Array,
     cell_array: Array, absorbed: Array, refused: Array, block_array: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Merge along each edge that is within both thresholds, and list the other edges' ends."""
     cells, block, largest = raw(cell_array), raw(block_array), len(roots) - 1
     n_absorbed = n_refused = 0
-    for weight in range(N_WEIGHTS):
-        heaviest = weight << _SIZE_BITS
-        for first in range(starts[weight], starts[weight + 1], _BLOCK):
-            n_edges = min(_BLOCK, starts[weight + 1] - first)
+    for run in range(len(weights)):
+        heaviest = weights[run] >> coarseness << _SIZE_BITS
+        for first in range(starts[run], starts[run + 1], _BLOCK):
+            n_edges = min(_BLOCK, starts[run + 1] - first)
             n_open = _open_edges(cells, offset(raw(codes), first), n_edges, raw(strides), block)
             for i in range(n_open):
                 a, b = _root(cells, block[2 * i]), _root(cells, block[2 * i + 1])
@@ -70,6 +71,7 @@ def _merge_similar(
                 merges = accepts & (a != b)
                 size = min((cell_a & _SIZE_MASK) + (cell_b & _SIZE_MASK), largest)
                 united = raw(roots)[size] + heaviest
+                united = min(united, size - (1 << _SIZE_BITS))  # above every weight is enough
                 # The lower threshold, nearly always the larger component's, stays the root.
                 # Choosing values, not addresses, lets the next edge's loads start at once.
                 a_stays = cell_a < cell_b
