@@ -77,8 +77,12 @@ def read_image(source: Source) -> Image:
         raise ImageError(name + _cause(error)) from error
 
 
-def as_rgb(array: Array) -> Array:
+def as_rgb(array: Array | PIL.Image.Image) -> Array:
     """(h, w, 3) uint8 from grey or RGB, with or without alpha: uint8, uint16, bool or float 0-1."""
+    if array is None:
+        raise UsageError("The image is None, as from cv2.imread on a file that it cannot read.")
+    if isinstance(array, PIL.Image.Image) and array.mode[0] not in "IF":
+        array = _rgb_pixels(array)  # as an array, a palette or CMYK would pass for grey or RGBA
     array = np.asarray(array)
     shape = array.shape
     if array.ndim not in (2, 3) or not array.size:
@@ -220,7 +224,7 @@ def _rgb_pixels(image: PIL.Image.Image) -> Array:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, PIL.Image.DecompressionBombError):
+    if isinstance(error, PIL.Image.DecompressionBombError | PIL.Image.DecompressionBombWarning):
         return f"the image has over {MAX_PIXELS:,} pixels. Shrink it or cut it into tiles."
     if isinstance(error, PIL.UnidentifiedImageError):
         return "the file is empty, damaged or in no known image format."

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -43,7 +44,7 @@ class VocDataset(Dataset):
     def __getitem__(self, index: int) -> AnnotatedImage:
         path = self._xml_folder / self._xml_files[self.names[index]]
         try:
-            root = ElementTree.fromstring(path.read_bytes().lstrip())
+            root = ElementTree.fromstring(path.read_bytes().removeprefix(BOM_UTF8).lstrip())
             for element in root.iter():
                 element.tag = element.tag.rpartition("}")[2].lower()
             if root.tag != "annotation":

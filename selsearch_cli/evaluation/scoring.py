@@ -33,7 +33,8 @@ SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)
 class Scores:
     """The images that were scored, and their n objects.
 
-    By image: `names` as stored, `indices` in the dataset, and `n_proposals`.
+    By image: `names` as stored, `indices` in the dataset, `n_boxes`, and `n_proposals`, which
+    counts boxes or regions, whichever were scored.
     By object: `image` (a position in `names`), `classes`, `areas`, `boxes` (n, 4), `best` (its
     best overlap), `best_of_first` (n, len(COUNTS)), the same among the first boxes, and
     `best_boxes` (n, 4), which is zero where no box touches it and when regions were scored.
@@ -44,6 +45,7 @@ class Scores:
     protocol: str
     names: list[str]
     indices: list[int]
+    n_boxes: Array
     n_proposals: Array
     n_failed: int
     n_unannotated: int
@@ -86,9 +88,11 @@ class Scores:
         }
 
 
-class _Objects(NamedTuple):
-    """One image's rows of the arrays in `Scores`."""
+class _Image(NamedTuple):
+    """One image's part of the arrays in `Scores`."""
 
+    n_boxes: int
+    n_proposals: int
     classes: Array
     areas: Array
     boxes: Array
@@ -110,7 +114,7 @@ def score_files(
         if regions and not file.config.regions:
             raise UsageError(f"{file.path} holds no regions. Make it again without --no-regions.")
     positions = [_positions(file, dataset) for file in files]
-    names, indices, n_proposals, rows = [], [], [], []
+    names, indices, rows = [], [], []
     n_failed = n_maskless = 0
     for image, name, found in _gathered(files, positions, dataset, regions):
         searched = [one for one in found if not one.error]
@@ -118,19 +122,17 @@ def score_files(
             dataset.check_size(image, one.width, one.height)
         counted = ~image.ignored | include_ignored
         if not regions:
-            objects, count = _score_boxes(image, counted, searched)
+            rows.append(_score_boxes(image, counted, searched))
         elif masks := dataset.masks(image):
-            objects, count = _score_regions(image, object_masks(masks, counted), searched)
+            rows.append(_score_regions(image, object_masks(masks, counted), searched))
         else:
             n_maskless += 1
             continue
         names.append(name)
         indices.append(image.index)
-        n_proposals.append(count)
-        rows.append(objects)
         n_failed += not searched
 
-    per_image = [len(objects.best) for objects in rows]
+    per_image = [len(row.best) for row in rows]
     if not sum(per_image):
         what = "object masks" if regions else "objects"
         but = "" if include_ignored else f" ({dataset.ignored_as} ones aside)"
@@ -149,10 +151,11 @@ def score_files(
         "recall at IoU >= 0.5; AR@n over IoU .50:.05:.95 "
         f"with the {'regions of the ' * regions}first n boxes."
     )
+    n_boxes, n_proposals, *by_object = zip(*rows, strict=True)
     return Scores(
-        label, regions, protocol, names, indices, np.array(n_proposals), n_failed,
-        n_unmatched + n_maskless, np.repeat(np.arange(len(rows)), per_image),
-        *map(np.concatenate, zip(*rows, strict=True)),
+        label, regions, protocol, names, indices, np.array(n_boxes), np.array(n_proposals),
+        n_failed, n_unmatched + n_maskless, np.repeat(np.arange(len(rows)), per_image),
+        *map(np.concatenate, by_object),
     )  # fmt: skip
 
 
@@ -160,7 +163,7 @@ def _positions(file: ProposalFile, dataset: Dataset) -> dict[int, int]:
     """The position in the file of each annotated image that it holds, by index in the dataset."""
     matches = dataset.match(file.names)
     positions = {index: position for position, index in enumerate(matches) if index is not None}
-    if not positions:
+    if matches and not positions:
         raise SelsearchError(
             f"No image in {file.path} is annotated in {dataset.source}: the file has names like "
             f"{file.names[0]!r}, the annotations like {dataset.names[0]!r}. "
@@ -192,9 +195,7 @@ def _gathered(
         yield dataset[index], names[index], found
 
 
-def _score_boxes(
-    image: AnnotatedImage, counted: Array, found: list[Proposals]
-) -> tuple[_Objects, int]:
+def _score_boxes(image: AnnotatedImage, counted: Array, found: list[Proposals]) -> _Image:
     boxes = np.concatenate([np.empty((0, 4), np.int32), *(one.boxes for one in found)])
     if len(found) > 1:
         boxes = boxes[_in_turns([len(one) for one in found], boxes.view("V16").ravel())]
@@ -204,12 +205,10 @@ def _score_boxes(
     best_boxes = np.zeros((len(objects), 4), np.int32)
     if len(boxes):
         best_boxes = boxes[table.argmax(axis=1)] * (best > 0)[:, None]
-    return _objects(image, counted, best, table, best_boxes), len(boxes)
+    return _scored(image, counted, best, table, best_boxes)
 
 
-def _score_regions(
-    image: AnnotatedImage, masks: ObjectMasks, found: list[Proposals]
-) -> tuple[_Objects, int]:
+def _score_regions(image: AnnotatedImage, masks: ObjectMasks, found: list[Proposals]) -> _Image:
     n_objects = len(masks.indices)
     best, keys = np.zeros(n_objects), [np.empty(0, np.int64)]
     ranked, ranked_keys = [np.empty((n_objects, 0))], list(keys)
@@ -224,16 +223,17 @@ def _score_regions(
     table = np.hstack(ranked)
     if len(found) > 1:
         table = table[:, _in_turns([len(one) for one in found], np.concatenate(ranked_keys))]
-    objects = _objects(image, masks.indices, best, table, np.zeros((n_objects, 4), np.int32))
-    return objects._replace(areas=masks.areas), count_distinct(np.concatenate(keys))
+    row = _scored(image, masks.indices, best, table, np.zeros((n_objects, 4), np.int32))
+    return row._replace(areas=masks.areas, n_proposals=count_distinct(np.concatenate(keys)))
 
 
-def _objects(
+def _scored(
     image: AnnotatedImage, chosen: Array, best: Array, ranked: Array, best_boxes: Array
-) -> _Objects:
-    classes = np.array(image.classes, str)[chosen]
+) -> _Image:
+    n_boxes = ranked.shape[1]
+    objects = np.array(image.classes, str)[chosen], image.areas[chosen], image.boxes[chosen]
     first = metrics.best_of_first(ranked, COUNTS)
-    return _Objects(classes, image.areas[chosen], image.boxes[chosen], best, first, best_boxes)
+    return _Image(n_boxes, n_boxes, *objects, best, first, best_boxes)
 
 
 def _in_turns(lengths: list[int], keys: Array) -> Array:

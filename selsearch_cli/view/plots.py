@@ -53,8 +53,8 @@ def as_picture(figure: Figure) -> Image.Image:
 
 def _by_count(scores: Scores) -> tuple[list[float], list[Array]]:
     """Mean numbers of proposals an image, ending with all of them, and the best overlaps then."""
-    counts = [count for count in COUNTS if count < scores.n_proposals.mean()]
-    means = [float(np.minimum(scores.n_proposals, count).mean()) for count in counts]
+    counts = [count for count in COUNTS if count < scores.n_boxes.mean()]
+    means = [float(np.minimum(scores.n_boxes, count).mean()) for count in counts]
     best = list(scores.best_of_first.T[: len(counts)])
     return [*means, max(1, float(scores.n_proposals.mean()))], [*best, scores.best]
 
