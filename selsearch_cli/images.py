@@ -1,5 +1,6 @@
 """Image files and users' arrays, brought to the 8-bit RGB pixels that a person sees."""
 
+import io
 import os
 import sys
 import threading
@@ -115,7 +116,7 @@ def as_rgb(array: Array | PIL.Image.Image) -> Array:
             "For values of 0-255, pass image.astype('uint8')."
         )
     if array.shape[2] == 3:
-        return np.require(array, requirements="CW")
+        return np.require(array, requirements=("C", "W"))
     return _rgb_pixels(_as_pillow(array))
 
 
@@ -123,6 +124,8 @@ def _decode(source: Source) -> Image:
     with PIL.Image.open(source, formats=list(_FORMATS)) as file:
         if file.width * file.height > MAX_PIXELS:
             raise PIL.Image.DecompressionBombError
+        if file.format in ("JPEG", "MPO") and (unpadded := _without_zero_tail(file)):
+            return _decode(unpadded)
         layout = _layout(file.tile[0].args) if file.tile else ""
         file.load()
         orientation = _orientation(file)  # after loading, which already turns a TIFF
@@ -131,10 +134,20 @@ def _decode(source: Source) -> Image:
             samples = np.asarray(file).astype(np.uint16) << 8 | _low_bytes(source)
             image = _from_deep(samples, file.info.get("transparency"))
         elif file.mode[0] in "IF":
-            image = _from_deep(np.atleast_3d(file), file.info.get("transparency"))
+            image = _from_deep(np.atleast_3d(np.asarray(file)), file.info.get("transparency"))
         if orientation in _TURNS:
             image = image.transpose(_TURNS[orientation])
         return Image(_rgb_pixels(image), orientation)
+
+
+def _without_zero_tail(file: ImageFile.ImageFile) -> BinaryIO | None:
+    """A broken-off download can end in zeros, which the JPEG decoder would take for pixels."""
+    assert file.fp
+    file.fp.seek(-1, os.SEEK_END)
+    if file.fp.read(1) != b"\0":
+        return None
+    file.fp.seek(0)
+    return io.BytesIO(file.fp.read().rstrip(b"\0"))
 
 
 def _layout(decoder_arguments: object) -> str:

@@ -136,7 +136,7 @@ def coco(folder, *annotations, encoding="utf-8", **changes):
 def test_coco_as_tools_write_it(tmp_path):
     first, second = coco(
         tmp_path,
-        {"bbox": [1, 0.5, 3, 2], "area": 4, "iscrowd": 1},
+        {"bbox": [1, 0.5, 3, 2], "area": 4, "iscrowd": 1, "image_id": 9.0, "category_id": 1.0},
         {"bbox": ["4", "3", "-3", "-2"], "image_id": "9", "category_id": 5, "iscrowd": "0"},
         {"bbox": [0, 0, 1, 1], "image_id": 77},
         encoding="utf-8-sig",

@@ -121,6 +121,14 @@ def test_truncated_files_fail_whatever_the_host_program_set(kind, monkeypatch):
     assert ImageFile.LOAD_TRUNCATED_IMAGES
 
 
+def test_zeros_do_not_make_up_for_the_rest_of_a_jpeg():
+    whole = saved(RGB, "JPEG").getvalue()
+    padded = read_image(io.BytesIO(whole + bytes(99)))
+    assert np.array_equal(padded.pixels, read_image(io.BytesIO(whole)).pixels)
+    with pytest.raises(ImageError, match="truncated"):
+        read_image(io.BytesIO(whole[:1000] + bytes(99_999)))
+
+
 def test_the_hosts_limits_neither_apply_nor_change(monkeypatch):
     monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 10)
     files = [io.BytesIO(saved(RGB).getvalue()) for _ in range(200)]

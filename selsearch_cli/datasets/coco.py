@@ -20,7 +20,7 @@ from selsearch_cli.images import MAX_PIXELS
 
 
 class CocoDataset(Dataset):
-    """`categories` maps each category id, as text, to its name."""
+    """`sizes` holds each image's stated width and height, or zeros."""
 
     ignored_as = "crowd"
 
@@ -32,9 +32,9 @@ class CocoDataset(Dataset):
                 raise ValueError("it lists no 'images'. Give annotations, not results")
         with self._explained("an image"):
             images = content["images"]
-            self.ids = [image["id"] for image in images]
+            self.ids = [_id(image["id"]) for image in images]
             self.names = [_file_name(image) for image in images]
-            self._sizes = [
+            self.sizes = [
                 (round(float(image.get("width") or 0)), round(float(image.get("height") or 0)))
                 for image in images
             ]
@@ -45,12 +45,13 @@ class CocoDataset(Dataset):
                 raise ValueError(f"its id {repeated} is also another image's")
         with self._explained("a category"):
             listed = content.get("categories") or []
-            self.categories = {str(one["id"]): str(one["name"]).strip() for one in listed}
+            self.category_ids = [_id(one["id"]) for one in listed]
+            self._classes = {str(_id(one["id"])): str(one["name"]).strip() for one in listed}
         with self._explained("an annotation"):
             annotations = content.get("annotations") or []
             # A subset is often made by shortening the list of images alone.
             for one in annotations:
-                self._objects.get(str(one["image_id"]), []).append(one)
+                self._objects.get(str(_id(one["image_id"])), []).append(one)
             if annotations and all(
                 max(map(float, one.get("bbox") or [2])) <= 1 for one in annotations
             ):
@@ -60,13 +61,13 @@ class CocoDataset(Dataset):
         objects = self._objects[str(self.ids[index])]
         with self._explained(f"an annotation of {self.names[index]}"):
             boxes = np.array([self._box(one, index) for one in objects]).reshape(-1, 4)
-            categories = [str(one["category_id"]) for one in objects]
+            categories = [str(_id(one["category_id"])) for one in objects]
             crowd = np.array([_is_crowd(one.get("iscrowd")) for one in objects], bool)
             stated = np.array([one.get("area") or 0 for one in objects], np.float64)
-        classes = tuple(self.categories.get(category, category) for category in categories)
+        classes = tuple(self._classes.get(category, category) for category in categories)
         sizes = np.where(stated > 0, stated, areas(boxes))
         return AnnotatedImage(
-            index, self.ids[index], *self._sizes[index], boxes, classes, crowd, sizes
+            index, self.ids[index], *self.sizes[index], boxes, classes, crowd, sizes
         )
 
     def masks(self, image: AnnotatedImage) -> Masks | None:
@@ -97,7 +98,7 @@ class CocoDataset(Dataset):
         given = annotation.get("segmentation")
         if not given:
             return None
-        width, height = self._sizes[index]
+        width, height = self.sizes[index]
         if min(width, height) <= 0 or width * height > MAX_PIXELS:
             raise ValueError(f"masks need the image's true size, not {width}×{height}")
         if isinstance(given, dict):
@@ -134,6 +135,15 @@ class CocoDataset(Dataset):
             raise SelsearchError(
                 f"{self.source} is not usable COCO JSON. In {part}: {cause}."
             ) from error
+
+
+def _id(given: Any) -> int | str:
+    """A file that passed through a data frame has 7.0 for 7."""
+    if isinstance(given, float) and given.is_integer():
+        return int(given)
+    if not isinstance(given, int | str):
+        raise ValueError(f"the id {given!r} is neither a whole number nor text")
+    return given
 
 
 def _file_name(image: Any) -> str:

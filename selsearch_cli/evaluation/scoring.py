@@ -182,7 +182,7 @@ def _gathered(
     files: Sequence[ProposalFile], positions: list[dict[int, int]], dataset: Dataset, regions: bool
 ) -> Iterator[tuple[AnnotatedImage, str, list[Proposals]]]:
     """Each annotated image, with a stored name and its proposals in every file that has it."""
-    names = {}
+    names: dict[int, str] = {}
     for file, known in zip(files, positions, strict=True):
         names |= {index: file.names[position] for index, position in known.items()}
     order = sorted(names, key=names.__getitem__)  # the order of the files, which is quick to read

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -24,7 +25,7 @@ def score_figure(all_scores: Sequence[Scores]) -> Figure:
     unit = "regions" if all_scores[0].regions else "boxes"
     thresholds = np.arange(50, 101) / 100
     for index, scores in enumerate(all_scores):
-        style = {"color": f"C{index}", "marker": _MARKERS[index % len(_MARKERS)], "markersize": 4}
+        style = _style(index) | {"markersize": 4}
         counts, best = _by_count(scores)
         axes["recall"].plot(counts, list(map(metrics.recall, best)), **style)
         mabo = partial(metrics.mabo, classes=np.unique(scores.classes, return_inverse=True)[1])
@@ -51,6 +52,10 @@ def as_picture(figure: Figure) -> Image.Image:
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
 
 
+def _style(index: int) -> dict[str, Any]:
+    return {"color": f"C{index}", "marker": _MARKERS[index % len(_MARKERS)]}
+
+
 def _by_count(scores: Scores) -> tuple[list[float], list[Array]]:
     """Mean numbers of proposals an image, ending with all of them, and the best overlaps then."""
     counts = [count for count in COUNTS if count < scores.n_boxes.mean()]
@@ -66,7 +71,7 @@ def _draw_classes(axes: Axes, all_scores: Sequence[Scores]) -> None:
     names = sorted(merged, key=merged.__getitem__)[:MAX_CLASSES]
     for index, abo in enumerate(by_class):
         values = [abo.get(name, np.nan) for name in names]
-        axes.plot(values, _MARKERS[index % len(_MARKERS)], color=f"C{index}", clip_on=False)
+        axes.plot(values, linestyle="", clip_on=False, **_style(index))
     crowded = len(names) > 25
     axes.set_xticks(
         range(len(names)), [_literal(name, 20) for name in names], rotation=90 if crowded else 40,
