@@ -38,6 +38,7 @@ class Listing:
     root: Path
     names: list[str]
     n_skipped: int = 0
+    shard: Shard | None = None
     digest: str = ""
 
     def __len__(self) -> int:
@@ -76,7 +77,7 @@ def list_images(
         ]
     if image_list:
         entries = [_find(root, entry) or entry for entry in entries]
-    return Listing(root, sorted(set(entries)), n_skipped, digest)
+    return Listing(root, sorted(set(entries)), n_skipped, shard, digest)
 
 
 def shard_of(stem: bytes, total: int) -> int:

@@ -18,7 +18,7 @@ __all__ = ["IMAGE_TIMEOUT", "Failure", "core_count", "map_each", "try_each"]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-IMAGE_TIMEOUT = 600.0
+IMAGE_TIMEOUT = 300.0
 BATCH_SECONDS = 0.2  # long enough to hide the cost of a message, short enough to lose
 LARGEST_BATCH = 256
 BATCHES_A_WORKER = 3  # waiting, running or finished; this bounds the memory of results
@@ -78,10 +78,10 @@ def map_each(
 
 
 class Batches:
-    """Cuts items into batches that take about `BATCH_SECONDS`, going by the last one timed."""
+    """Cuts items into batches that take about `seconds`, going by the last one timed."""
 
-    def __init__(self, items: Sequence[Any]) -> None:
-        self._items, self._taken, self._size = items, 0, 1
+    def __init__(self, items: Sequence[Any], seconds: float = BATCH_SECONDS) -> None:
+        self._items, self._seconds, self._taken, self._size = items, seconds, 0, 1
 
     def __bool__(self) -> bool:
         return self._taken < len(self._items)
@@ -93,7 +93,7 @@ class Batches:
         return [self._items[i] for i in range(self._taken - size, self._taken)]
 
     def timed(self, size: int, seconds: float) -> None:
-        fitting = int(BATCH_SECONDS * size / max(seconds, 1e-6))
+        fitting = int(self._seconds * size / max(seconds, 1e-6))
         self._size = max(1, min(fitting, 4 * size, LARGEST_BATCH))
 
 
@@ -109,7 +109,7 @@ def _in_workers(
     n_workers = min(cores, len(items))
     workers = [Worker(function, timeout, cores // n_workers) for _ in range(n_workers)]
     unclaimed, batches = list(workers), Batches(items)
-    own, preparing, to_prepare = threading.local(), threading.Lock(), [prepare]
+    own, preparing, to_prepare = threading.local(), threading.Lock(), [prepare and pack(prepare)]
 
     def run(batch: list[Any]) -> list[tuple[Any, Any]]:
         if not hasattr(own, "worker"):

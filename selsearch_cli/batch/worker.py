@@ -67,7 +67,7 @@ class Worker:
         except _Lost:
             return [self._run_alone(item) for item in items]
 
-    def start(self, prepare: Callable[[], object] | None = None) -> None:
+    def start(self, prepare: bytes | None = None) -> None:
         """Have the process load its function, and call `prepare`, with no time limit."""
         for last_try in (False, True):
             try:
@@ -75,7 +75,7 @@ class Worker:
                     self._spawn()
                     self._ask(self._function)
                 if prepare:
-                    self._ask(pack(prepare))
+                    self._ask(prepare)
                 return
             except _Lost as lost:
                 if last_try:
@@ -169,7 +169,8 @@ def _serve(pipe: Connection, parent: int, log_level: int) -> None:
         while True:
             request = pipe.recv()
             if callable(request):
-                pipe.send(attempt(lambda prepare: prepare(), request))
+                prepared = attempt(lambda prepare: prepare(), request)
+                pipe.send(prepared if isinstance(prepared, Failure) else None)
             else:
                 pipe.send([attempt(function, item) for item in request])
     except (EOFError, OSError):

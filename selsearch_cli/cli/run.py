@@ -1,0 +1,95 @@
+"""`selsearch run`"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from selsearch_cli.cli import options
+
+
+def _shard(_context: click.Context, _option: click.Option, text: str | None) -> Any:
+    if text is None:
+        return None
+    parts = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+    if not parts or int(parts[1]) >= int(parts[2]):
+        raise click.BadParameter(f"'{text}' is not I/N with I from 0 to N - 1, such as 0/8.")
+    return int(parts[1]), int(parts[2])
+
+
+@click.command("run")
+@options.inputs
+@options.output("The HDF5 file to make, or to bring up to date.")
+@options.config("A preset (see `selsearch config`) or a YAML file.", default=None)
+@options.jobs
+@options.top
+@options.seed
+@click.option(
+    "--rank",
+    type=click.Choice(["paper", "consensus", "learned"], case_sensitive=False),
+    help="The order of the boxes.  [default: the config's]",
+)
+@click.option("--model", type=options.FILE, help="Your own model for --rank learned.")
+@click.option("--no-regions", is_flag=True, help="Store boxes only: a far smaller file, no masks.")
+@click.option("--full-resolution", is_flag=True, help="Never reduce a large image for the search.")
+@options.image_list
+@click.option("--shard", metavar="I/N", callback=_shard, help="Only part I of N, counted from 0.")
+@click.option("--scheduler", metavar="ADDRESS", help="Send the work to this Dask scheduler.")
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    help="Give up on an image after this long.  [default: 300, more for heavy configs]",
+)
+@options.allow_failures
+@click.option("--prune", is_flag=True, help="Drop stored images that the inputs now lack.")
+@options.overwrite
+def command(
+    inputs: tuple[Path, ...],
+    output: Path,
+    config: str | None,
+    top: int | None,
+    seed: int | None,
+    rank: str | None,
+    model: Path | None,
+    no_regions: bool,
+    full_resolution: bool,
+    image_list: Path | None,
+    shard: tuple[int, int] | None,
+    **how: Any,
+) -> None:
+    """Find ranked boxes and regions in images, and store them in one HDF5 file.
+
+    An INPUT is a folder, searched recursively, or an image. Repeat the command to carry on after
+    an interruption, or to add new and changed images. Exit status 3 means that the file was
+    written but some images failed.
+
+    \b
+    Examples:
+      selsearch run photos/ -o proposals.h5
+      selsearch run photos/ -c quality --top 2000 --no-regions -o boxes.h5
+      selsearch run VOC2007/JPEGImages --list VOC2007/ImageSets/Main/val.txt -o val.h5
+      selsearch run imagenet/ --list train.txt --shard 3/64 -o shards/3.h5
+    """
+    from dataclasses import replace
+
+    from selsearch_cli.batch.listing import list_images
+    from selsearch_cli.batch.output import refuse_inputs
+    from selsearch_cli.batch.run import Options, run
+    from selsearch_cli.config import DEFAULT_PRESET, load_config
+    from selsearch_cli.store.layout import Shard
+
+    settings = load_config(
+        config or DEFAULT_PRESET,
+        top=top,
+        seed=seed,
+        rank=rank or ("learned" if model else None),
+        model=model,
+        regions=False if no_regions else None,
+    )
+    if full_resolution:
+        settings = replace(settings, max_megapixels=None)
+    refuse_inputs(output, [*inputs, image_list, config, settings.model_path])
+    listing = list_images(inputs, image_list, Shard(*shard) if shard else None)
+    click.get_current_context().exit(run(listing, settings, output, Options(**how)))

@@ -1,0 +1,85 @@
+"""What a proposals file holds, in figures. No box is read for it."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from tqdm import tqdm
+
+from selsearch_cli.search.scaling import working_size
+from selsearch_cli.store.reader import ProposalFile
+
+MOST_FAILURES_SHOWN = 20
+
+
+def summarise(file: ProposalFile) -> dict[str, Any]:
+    """Plain values, fit for JSON. Boxes an image are over the images that did not fail."""
+    header, config = file.header, file.config
+    counts = file.box_counts[file.widths > 0]
+    return {
+        "file": str(file.path),
+        "bytes": file.path.stat().st_size,
+        "software": file.software,
+        "format_version": file.format_version,
+        "algorithm_version": header.algorithm_version,
+        "image_folder": header.folder or None,
+        "shard": str(header.shard) if header.shard else None,
+        "images": len(file),
+        "failed": len(file.failures),
+        "reduced": count_reduced(file),
+        "boxes": int(counts.sum()),
+        "boxes_per_image": float(counts.mean()) if len(counts) else 0.0,
+        "fewest_boxes": int(counts.min()) if len(counts) else 0,
+        "most_boxes": int(counts.max(initial=0)),
+        "regions": config.regions,
+        "strategies": len(config.hierarchies),
+        "top": config.top,
+        "seed": config.seed,
+        "rank": config.rank,
+        "uses_box_labels": config.rank == "learned",
+        "model_sha256": header.model_digest or None,
+        "config": asdict(config),
+        "failures": file.failures,
+    }
+
+
+def describe(file: ProposalFile) -> str:
+    facts = summarise(file)
+    labels = "uses no box labels"
+    if facts["uses_box_labels"]:
+        labels = f"a model trained on box labels, SHA-256 {facts['model_sha256']}"
+    rows = {
+        "File": f"{file.path}, {in_units(facts['bytes'])}",
+        "Made by": "{software}, format {format_version}, algorithm {algorithm_version}",
+        "Folder": facts["image_folder"],
+        "Shard": facts["shard"],
+        "Images": "{images:,} ({failed:,} failed, {reduced:,} reduced for the search)",
+        "Boxes": "{boxes:,} ({boxes_per_image:,.1f} an image, {fewest_boxes:,} to {most_boxes:,})",
+        "Regions": "stored" if facts["regions"] else "not stored",
+        "Order": f"{facts['rank']} ({labels})",
+        "Strategies": str(facts["strategies"]),
+    }
+    for key in ("Made by", "Images", "Boxes"):
+        rows[key] = rows[key].format_map(facts)
+    lines = [f"{key:12}{value}" for key, value in rows.items() if value]
+    lines += ["", "Config", *(f"  {line}" for line in file.config.to_yaml().splitlines())]
+    if failures := [f"  {name}: {reason}" for name, reason in file.failures.items()]:
+        lines += ["", "Failed", *failures[:MOST_FAILURES_SHOWN]]
+        if len(failures) > MOST_FAILURES_SHOWN:
+            lines.append(f"  and {len(failures) - MOST_FAILURES_SHOWN:,} more; --json lists all")
+    return "\n".join(lines)
+
+
+def count_reduced(file: ProposalFile) -> int:
+    """How many images were searched below their full size."""
+    sizes = Counter(zip(file.widths.tolist(), file.heights.tolist(), strict=True))
+    limit = file.config.max_megapixels
+    return sum(n for size, n in sizes.items() if working_size(*size, limit) != size)
+
+
+def count(number: int, one: str, several: str = "") -> str:
+    return f"{number:,} {one if number == 1 else several or one + 's'}"
+
+
+def in_units(n_bytes: int) -> str:
+    return tqdm.format_sizeof(n_bytes, "B")
