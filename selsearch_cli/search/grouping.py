@@ -1,8 +1,13 @@
 """Greedy hierarchical grouping: Algorithm 1 of the paper.
 
-Each region has a linked list of its neighbours. A merge joins two lists and weighs every entry
-anew. A pair belongs to its newer region, and a tournament tree holds only each region's best
-pair, so a merge costs a few updates of the tree, however many neighbours there are.
+Each region has a linked list of its neighbours. A merge joins two lists and weighs the entries
+anew. A pair belongs to the region that weighed it last, and a tournament tree holds only each
+region's best pair, so a merge updates the tree twice, however many neighbours there are.
+
+On noise, one region swallows all others, and weighing its thousands of neighbours at each merge
+would take quadratic time. Such a hub lets all but its best neighbours sleep. Its `ceiling` is a
+bound on their similarity, and rises by as much as a merge can change one. They wake only when the
+ceiling wins the tournament, so every merge is still of a most similar pair.
 """
 
 from typing import Any, NamedTuple
@@ -12,26 +17,33 @@ import numpy as np
 from selsearch_cli.arrays import Array
 from selsearch_cli.jit import kernel, step
 from selsearch_cli.search.features import StartingRegions
-from selsearch_cli.search.histograms import LANES, TOTAL
+from selsearch_cli.search.histograms import TOTAL
 from selsearch_cli.search.lowlevel import choose, offset, raw, record
 
-# A similarity of 1 as a whole number: finer than one pixel of the largest image.
-_ONE = 1 << 30
-# Keys are a similarity above a node. The node is inverted, so that the lower wins a tie.
+_ONE = 1 << 30  # a similarity of 1 as a whole number: finer than a pixel of the largest image
+# A key is a similarity above a node. The node is inverted, so that the lower one wins a tie.
 _NODE_BITS = 31
 _NODE_MASK = (1 << _NODE_BITS) - 1
 _NO_PAIR = -1
 _END = -1
+_CROWD = 48  # a region with more neighbours than this becomes a hub
 
 _NODE = np.dtype(
-    [(name, np.int32) for name in "x0 y0 x1 y1 size row owner seen head partner seat".split()],
+    [("ceiling", np.int64)]  # a key; _NO_PAIR unless the region is a hub
+    + [(name, np.int32) for name in ("x0", "y0", "x1", "y1", "size")]
+    + [("row", np.int32)]  # of the histograms
+    + [("owner", np.int32)]  # a node above this one, or itself while it lives
+    + [("seat", np.int32), ("partner", np.int32)]  # in the tournament; itself for the ceiling
+    + [("awake", np.int32), ("asleep", np.int32)]  # the first links of its two lists
+    + [("n_awake", np.int32), ("most_awake", np.int32)]
+    + [("seen", np.int32)],  # the last round that met it as a neighbour
     align=True,
 )
-_LINK = np.dtype([("node", np.int32), ("next", np.int32), ("key", np.int64)], align=True)
+_LINK = np.dtype([("key", np.int64), ("node", np.int32), ("next", np.int32)], align=True)
 
 
-class Measure(NamedTuple):
-    """A similarity, in the kernel's terms."""
+class _Measure(NamedTuple):
+    """A similarity: the histogram columns that it compares, and its weights of sizes and box."""
 
     first_column: int
     end_column: int
@@ -43,10 +55,10 @@ class Measure(NamedTuple):
 def group(
     regions: StartingRegions, histograms: Array, n_colour_columns: int, similarity: str
 ) -> Array:
-    """(n - 1, 2) int32 merges. `histograms` has no columns if the similarity needs none."""
+    """(n - 1, 2) int32 merges. `histograms` may be empty if the similarity needs none."""
     n_regions = len(regions.sizes)
-    # Size is 1 − sizes / image and fill is 1 − (box − sizes) / image.
-    measure = Measure(
+    # Size is 1 − sizes / image, and fill is 1 − (box − sizes) / image.
+    measure = _Measure(
         0 if "C" in similarity else n_colour_columns,
         histograms.shape[1] if "T" in similarity else n_colour_columns,
         ("S" in similarity) - ("F" in similarity),
@@ -62,102 +74,161 @@ def group(
 
 @kernel
 def _group(
-    sizes: Array, boxes: Array, pairs: Array, histograms: Array, measure: Measure,
+    sizes: Array, boxes: Array, pairs: Array, histograms: Array, measure: _Measure,
     node_array: Array, link_array: Array, tournament_array: Array, merges: Array,
 ) -> None:  # fmt: skip
     nodes, links, tournament = raw(node_array), raw(link_array), raw(tournament_array)
     n_leaves = len(sizes)
     for leaf in range(n_leaves):
-        node = record(nodes, leaf)
-        node.x0, node.y0, node.x1, node.y1 = (
-            boxes[leaf, 0],
-            boxes[leaf, 1],
-            boxes[leaf, 2],
-            boxes[leaf, 3],
-        )
-        node.size, node.head, node.seen = sizes[leaf], _END, -1
-        node.row = node.owner = leaf
-        node.seat = n_leaves + leaf
-    for pair in range(len(pairs)):
-        low, high = raw(pairs)[2 * pair], raw(pairs)[2 * pair + 1]
-        record(links, 2 * pair).node, record(links, 2 * pair).next = low, record(nodes, high).head
-        record(links, 2 * pair).key = _key(nodes, high, low, histograms, measure)
-        record(links, 2 * pair + 1).node, record(links, 2 * pair + 1).next = (
-            high,
-            record(nodes, low).head,
-        )
-        record(links, 2 * pair + 1).key = _NO_PAIR
-        record(nodes, high).head, record(nodes, low).head = 2 * pair, 2 * pair + 1
+        _plant(record(nodes, leaf), leaf, n_leaves, sizes[leaf], offset(raw(boxes), 4 * leaf))
+    for link in range(2 * len(pairs)):
+        node, neighbour = np.int64(raw(pairs)[link]), np.int64(raw(pairs)[link ^ 1])
+        entry, region = record(links, link), record(nodes, node)
+        entry.node, entry.next, region.awake = neighbour, region.awake, link
+        entry.key = _key(nodes, node, neighbour, histograms, measure) if link & 1 else _NO_PAIR
     for leaf in range(n_leaves):
         _enter(tournament, nodes, leaf, _best_surviving(nodes, links, leaf))
 
-    n_rows = new = n_leaves
-    while new < 2 * n_leaves - 1:
-        b = ~tournament[1] & _NODE_MASK
-        a = record(nodes, b).partner
-        if record(nodes, a).owner != a:
-            _enter(tournament, nodes, b, _best_surviving(nodes, links, b))
+    n_rows = n_nodes = n_leaves
+    round_number = 0
+    while n_nodes < 2 * n_leaves - 1:
+        winner = ~tournament[1] & _NODE_MASK
+        partner = np.int64(record(nodes, winner).partner)
+        if record(nodes, partner).owner != partner:
+            _enter(tournament, nodes, winner, _best_surviving(nodes, links, winner))
             continue
-        merges[new - n_leaves, 0], merges[new - n_leaves, 1] = a, b
-        # The starting regions' rows serve other similarities; a merged region's is free again.
-        row = choose(b < n_leaves, n_rows, record(nodes, b).row)
-        n_rows += b < n_leaves
-        _merge(nodes, a, b, new, row, histograms, measure)
-        _enter(tournament, nodes, a, _NO_PAIR)
-        _enter(tournament, nodes, new, _relink(nodes, links, a, b, new, histograms, measure))
-        new += 1
+        if partner == winner:
+            changed, lists = winner, _wake(record(nodes, winner))
+        else:
+            older, newer, changed = min(winner, partner), max(winner, partner), n_nodes
+            raw(merges)[2 * (changed - n_leaves)] = older
+            raw(merges)[2 * (changed - n_leaves) + 1] = newer
+            # The starting regions' rows serve other similarities; a merged region's is free.
+            row = choose(newer < n_leaves, n_rows, record(nodes, newer).row)
+            n_rows += newer < n_leaves
+            n_nodes += 1
+            lists = _merge(nodes, older, newer, changed, row, histograms, measure)
+            _seat(tournament, record(nodes, older).seat, _NO_PAIR)
+        round_number += 1
+        best = _weigh(nodes, links, changed, lists, round_number, histograms, measure)
+        if record(nodes, changed).n_awake > record(nodes, changed).most_awake:
+            _put_to_sleep(nodes, links, record(nodes, changed))
+        _enter(tournament, nodes, changed, best)
+
+
+@step
+def _plant(region: Any, leaf: int, n_leaves: int, size: int, box: Any) -> None:
+    region.x0, region.y0, region.x1, region.y1, region.size = box[0], box[1], box[2], box[3], size
+    region.row, region.owner, region.seat, region.seen = leaf, leaf, n_leaves + leaf, 0
+    region.awake, region.asleep, region.ceiling, region.most_awake = _END, _END, _NO_PAIR, _CROWD
 
 
 @step
 def _merge(
-    nodes: Any, a: int, b: int, new: int, row: int, histograms: Array, measure: Measure
-) -> None:
-    first, second, node = record(nodes, a), record(nodes, b), record(nodes, new)
-    node.x0, node.y0 = min(first.x0, second.x0), min(first.y0, second.y0)
-    node.x1, node.y1 = max(first.x1, second.x1), max(first.y1, second.y1)
-    node.size, node.row, node.seat = first.size + second.size, row, second.seat
-    first.owner = second.owner = node.owner = node.seen = new
-    of_a, of_b = _row(histograms, first.row), _row(histograms, second.row)
-    share, result = np.float32(first.size / node.size), _row(histograms, row)
-    blend(of_a, of_b, share, result, measure.first_column, measure.end_column)
+    nodes: Any, older: int, newer: int, new: int, row: int, histograms: Array, measure: _Measure
+) -> tuple[int, int, int]:
+    """Make node `new`. Returns the lists of neighbours that it has to weigh."""
+    swap = record(nodes, older).size > record(nodes, newer).size
+    small, large = (
+        record(nodes, choose(swap, newer, older)),
+        record(nodes, choose(swap, older, newer)),
+    )
+    region = record(nodes, new)
+    region.x0, region.y0 = min(small.x0, large.x0), min(small.y0, large.y0)
+    region.x1, region.y1 = max(small.x1, large.x1), max(small.y1, large.y1)
+    region.size, region.row, region.seat = small.size + large.size, row, record(nodes, newer).seat
+    small.owner = large.owner = region.owner = new
+    region.asleep, region.ceiling, region.most_awake = large.asleep, large.ceiling, large.most_awake
+
+    of_small, of_large = _row(histograms, small.row, measure), _row(histograms, large.row, measure)
+    share, result = np.float32(small.size / region.size), _row(histograms, row, measure)
+    gained = np.int32(0)
+    for i in range(measure.end_column - measure.first_column):  # equation 2
+        change = np.int32(np.rint(share * np.float32(np.int32(of_small[i] - of_large[i]))))
+        result[i] = of_large[i] + change
+        gained = np.int32(gained + max(change, np.int32(0)))
+    if region.ceiling != _NO_PAIR:
+        # An intersection rises by at most what the bins gained. A joint box never shrinks.
+        of_sizes = np.int64(measure.size_weight * small.size * measure.per_pixel)
+        rise = gained * (_ONE // TOTAL) - of_sizes + 2  # 2 for rounding
+        similarity = min(max((region.ceiling >> _NODE_BITS) + rise, 0), 4 * _ONE - 1)
+        region.ceiling = similarity << _NODE_BITS
+    return large.awake, small.awake, small.asleep
 
 
 @step
-def _relink(
-    nodes: Any, links: Any, a: int, b: int, new: int, histograms: Array, measure: Measure
-) -> int:
-    """Give `new` each living neighbour of `a` and `b` once. Returns the best key."""
-    head, best = _END, _NO_PAIR
-    link, other_list = np.int64(record(nodes, a).head), np.int64(record(nodes, b).head)
-    while link != _END:
-        entry = record(links, link)
-        following = entry.next
-        neighbour = _living(nodes, entry.node)
-        if record(nodes, neighbour).seen != new:
-            record(nodes, neighbour).seen = new
-            entry.node, entry.next, head = neighbour, head, link
-            entry.key = _key(nodes, new, neighbour, histograms, measure)
-            best = max(best, entry.key)
-        link = choose(following == _END, other_list, following)
-        other_list = choose(following == _END, _END, other_list)
-    record(nodes, new).head = head
+def _wake(hub: Any) -> tuple[int, int, int]:
+    lists = hub.awake, hub.asleep, np.int32(_END)
+    hub.asleep, hub.ceiling, hub.most_awake = _END, _NO_PAIR, _CROWD
+    return lists  # type: ignore[return-value]
+
+
+@step
+def _weigh(
+    nodes: Any, links: Any, node: int, lists: tuple[int, int, int], round_number: int,
+    histograms: Array, measure: _Measure,
+) -> int:  # fmt: skip
+    """Make `node`'s awake list of each living neighbour on `lists`, once. Returns the best key."""
+    region = record(nodes, node)
+    region.seen = round_number
+    link, second_list, third_list = np.int64(lists[0]), np.int64(lists[1]), np.int64(lists[2])
+    head, n_awake, best = _END, 0, _NO_PAIR
+    while max(link, second_list, third_list) != _END:
+        if link != _END:
+            entry = record(links, link)
+            neighbour = _living(nodes, entry.node)
+            following, other = entry.next, record(nodes, neighbour)
+            if other.seen != round_number:
+                other.seen, entry.node = round_number, neighbour
+                entry.next, head = head, link
+                entry.key = _key(nodes, node, neighbour, histograms, measure)
+                best, n_awake = max(best, entry.key), n_awake + 1
+                if other.ceiling != _NO_PAIR:  # this pair may be asleep on the other side
+                    other.ceiling = max(other.ceiling, entry.key)
+            link = following
+        ended = link == _END
+        link, second_list = choose(ended, second_list, link), choose(ended, third_list, second_list)
+        third_list = choose(ended, _END, third_list)
+    region.awake, region.n_awake = head, n_awake
     return best
 
 
 @step
-def _living(nodes: Any, node: int) -> int:
+def _put_to_sleep(nodes: Any, links: Any, hub: Any) -> None:
+    """Keep about 2√n of n neighbours awake: those above the best of a sample."""
+    spacing, place, link = int(2 * np.sqrt(hub.n_awake)), 0, hub.awake
+    while link != _END:
+        place += 1
+        if place % spacing == 0:
+            hub.ceiling = max(hub.ceiling, record(links, link).key)
+        link = record(links, link).next
+    link, hub.awake, hub.n_awake = hub.awake, _END, 0
+    while link != _END:
+        entry = record(links, link)
+        following = entry.next
+        # If two hubs slept on each other, neither ceiling would cover the changes of both.
+        if entry.key < hub.ceiling and record(nodes, entry.node).ceiling == _NO_PAIR:
+            entry.next, hub.asleep = hub.asleep, link
+        else:
+            entry.next, hub.awake, hub.n_awake = hub.awake, link, hub.n_awake + 1
+        link = following
+    hub.most_awake = max(_CROWD, 2 * hub.n_awake, 4 * spacing, hub.most_awake)
+
+
+@step
+def _living(nodes: Any, node: int) -> Any:
     """The region that `node` is now part of."""
     found = record(nodes, record(nodes, record(nodes, node).owner).owner).owner
     while record(nodes, found).owner != found:
         record(nodes, found).owner = record(nodes, record(nodes, found).owner).owner
         found = record(nodes, found).owner
     record(nodes, node).owner = found
-    return found
+    return np.int64(found)
 
 
 @step
 def _best_surviving(nodes: Any, links: Any, node: int) -> int:
-    best, link = _NO_PAIR, record(nodes, node).head
+    best, link = _NO_PAIR, record(nodes, node).awake
     while link != _END:
         entry = record(links, link)
         best = max(best, choose(record(nodes, entry.node).owner == entry.node, entry.key, _NO_PAIR))
@@ -166,43 +237,43 @@ def _best_surviving(nodes: Any, links: Any, node: int) -> int:
 
 
 @step
-def _key(nodes: Any, node: int, neighbour: int, histograms: Array, measure: Measure) -> int:
+def _key(nodes: Any, node: int, neighbour: int, histograms: Array, measure: _Measure) -> int:
     """Equation 6, but for a constant, above the neighbour."""
     a, b = record(nodes, node), record(nodes, neighbour)
+    of_a, of_b = _row(histograms, a.row, measure), _row(histograms, b.row, measure)
+    shared = np.int32(0)
+    for i in range(measure.end_column - measure.first_column):
+        shared = np.int32(shared + min(of_a[i], of_b[i]))
     box = (max(a.x1, b.x1) - min(a.x0, b.x0)) * (max(a.y1, b.y1) - min(a.y0, b.y0))
     pixels = measure.size_weight * (a.size + b.size) + measure.box_weight * box
-    shared = intersection(
-        _row(histograms, a.row), _row(histograms, b.row), measure.first_column, measure.end_column
-    )
     similarity = _ONE - np.int64(pixels * measure.per_pixel) + shared * (_ONE // TOTAL)
-    return similarity << _NODE_BITS | ~neighbour & _NODE_MASK
+    return _with_node(similarity << _NODE_BITS, neighbour)
 
 
 @step
-def _row(histograms: Array, row: int) -> Any:
-    return offset(raw(histograms), row * histograms.shape[1])
+def _row(histograms: Array, row: int, measure: _Measure) -> Any:
+    return offset(raw(histograms), row * histograms.shape[1] + measure.first_column)
 
 
 @step
-def intersection(a, b, first, end):
-    total = np.int32(0)
-    for i in range(first, end):
-        total = np.int32(total + min(a[i], b[i]))
-    return total
-
-
-@step
-def blend(a, b, share, result, first, end):
-    for i in range(first, end):
-        result[i] = b[i] + np.int32(np.rint(share * np.float32(np.int32(a[i] - b[i]))))
+def _with_node(key: Any, node: int) -> int:
+    return key & ~_NODE_MASK | ~node & _NODE_MASK
 
 
 @step
 def _enter(tournament: Any, nodes: Any, node: int, best: int) -> None:
-    """Seat a region's best pair, and replay the matches above it."""
-    record(nodes, node).partner = ~best & _NODE_MASK
-    key = choose(best == _NO_PAIR, _NO_PAIR, best & ~_NODE_MASK | ~node & _NODE_MASK)
-    seat = np.int64(record(nodes, node).seat)
+    """Seat a region's best pair, or its ceiling if higher."""
+    region = record(nodes, node)
+    region.partner = choose(
+        region.ceiling >> _NODE_BITS > best >> _NODE_BITS, node, ~best & _NODE_MASK
+    )
+    best = max(best, region.ceiling)
+    _seat(tournament, region.seat, choose(best == _NO_PAIR, _NO_PAIR, _with_node(best, node)))
+
+
+@step
+def _seat(tournament: Any, seat: int, key: int) -> None:
+    """Set a leaf of the tournament, and replay the matches above it."""
     tournament[seat] = key
     while seat > 1:
         key = max(key, tournament[seat ^ 1])

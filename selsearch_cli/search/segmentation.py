@@ -35,7 +35,9 @@ def segment(edges: Edges, k: float, min_region: int, workspace: Workspace) -> tu
     absorbed = workspace.take("absorbed", np.int32, cells.size)
     refused = workspace.take("refused", np.int32, len(edges.codes) + 1, 2)
     block = workspace.take("block", np.int32, _BLOCK, 2)
-    n_absorbed, n_refused = _merge_similar(*edges[:4], coarseness, roots, cells, absorbed, refused, block)
+    n_absorbed, n_refused = _merge_similar(
+        *edges[:4], coarseness, roots, cells, absorbed, refused, block
+    )
     n_absorbed = _merge_small(refused[:n_refused], min_region, cells, absorbed, n_absorbed, block)
     return cells, _label(cells, absorbed[:n_absorbed])
 
