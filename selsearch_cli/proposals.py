@@ -1,13 +1,21 @@
 """One image's result, as `propose` returns it and as a stored file gives it back."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import numpy as np
 
 from selsearch_cli.arrays import Array
-from selsearch_cli.config import Config
-from selsearch_cli.errors import SelsearchError
+from selsearch_cli.config import Config, load_config
+from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.search.regions import Regions, at_full_size
+
+
+def as_xywh(boxes: Array) -> Array:
+    return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +39,11 @@ class Proposals:
     def __len__(self) -> int:
         return len(self.boxes)
 
+    @property
+    def xywh(self) -> Array:
+        """(n, 4) int32: x, y, width, height, as OpenCV and COCO give boxes."""
+        return as_xywh(self.boxes)
+
     @cached_property
     def regions(self) -> Regions:
         if self.error:
@@ -47,3 +60,33 @@ class Proposals:
         hierarchy = self.regions.hierarchies[tree]
         labels = self.regions.labels[hierarchy.segmentation]
         return at_full_size(hierarchy.leaves_under(node).take(labels), self.width, self.height)
+
+    def rle(self, index: int) -> dict[str, Any]:
+        """`mask(index)` as COCO's compressed run lengths, ready for JSON and for pycocotools."""
+        from pycocotools.mask import encode
+
+        encoded = encode(np.asfortranarray(self.mask(index)).view(np.uint8))
+        return {"size": encoded["size"], "counts": encoded["counts"].decode("ascii")}
+
+    def crops(self, image: str | PathLike[str] | Array) -> Iterator[Array]:
+        """Each box's pixels, best first: views into an array, or into a file read as RGB."""
+        if isinstance(image, str | PathLike):
+            from selsearch_cli.images import read_image
+
+            image = read_image(image).pixels
+        pixels = np.asarray(image)
+        if pixels.shape[:2] != (self.height, self.width):
+            raise UsageError(
+                f"These boxes belong to an image of {self.height} rows and {self.width} columns, "
+                f"not to one of shape {pixels.shape}. Give the image at full size, channels last."
+            )
+        return (pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in self.boxes.tolist())
+
+    def redraw(self, seed: int) -> "Proposals":
+        """What `propose(..., rank="paper", seed=seed)` would give, without searching again."""
+        from selsearch_cli.search.pipeline import redraw  # reading boxes should not load numba
+
+        config = load_config(self.config, rank="paper", seed=seed)
+        boxes, scores, nodes = redraw(self.regions, self.width, self.height, config)
+        regions = replace(self.regions, nodes=nodes)
+        return Proposals(boxes, scores, self.width, self.height, config, regions)
