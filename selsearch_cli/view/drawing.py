@@ -1,5 +1,6 @@
 """Drawing on images: boxes, masks and ellipses, sheets of pictures, and saving them."""
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -48,6 +49,12 @@ class Canvas:
         self._font_size = max(12, round(max(size) / 55))
         self._pen = ImageDraw.Draw(self.picture)
 
+    def copy(self) -> "Canvas":
+        twin = copy.copy(self)
+        twin.picture = self.picture.copy()
+        twin._pen = ImageDraw.Draw(twin.picture)
+        return twin
+
     def boxes(
         self, boxes: Array, labels: Sequence[str] = (), colours: Colour | Sequence[Colour] = PALETTE
     ) -> "Canvas":
@@ -64,7 +71,7 @@ class Canvas:
         return self
 
     def mask(self, mask: Array, ink: Colour = PALETTE[0], dim: bool = False) -> "Canvas":
-        """Outline an (h, w) bool mask, and tint it or, with `dim`, darken all else."""
+        """Outline a bool mask, of any size, and tint it or, with `dim`, darken all else."""
         inside = self._scaled(mask.astype(np.uint8))
         if dim:
             self.picture.paste(BLACK, mask=Image.fromarray((1 - inside) * np.uint8(170)))
@@ -165,5 +172,7 @@ def _drawn_by_us(path: Path) -> bool:
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    import matplotlib  # for its font: Pillow's own has no accented letters
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)

@@ -1,0 +1,27 @@
+"""Keeping an output from replacing an input, or a file of another kind."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from selsearch_cli.errors import SelsearchError
+
+
+def check_not_input(output: Path, inputs: Iterable[Path | None]) -> None:
+    if output.exists() and any(one and one.exists() and output.samefile(one) for one in inputs):
+        raise SelsearchError(f"{output} is also an input. Choose another output name.")
+
+
+def check_output(
+    output: Path, opening: bytes, kind: str, inputs: Iterable[Path | None], overwrite: bool
+) -> None:
+    """Allow a new or empty file, one that starts with `opening` or, on request, any non-input."""
+    check_not_input(output, inputs)
+    if output.is_dir():
+        raise SelsearchError(f"{output} is a folder. Give the name of a file.")
+    if output.is_file() and not overwrite:
+        with output.open("rb") as file:
+            if file.read(len(opening)) not in (opening, b""):
+                raise SelsearchError(
+                    f"{output} exists and is not {kind} by selsearch. "
+                    "Choose another output name, or replace it with --overwrite."
+                )

@@ -1,0 +1,185 @@
+"""One self-contained HTML page about a proposals file. Its size does not grow with the file's."""
+
+import base64
+import io
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from selsearch_cli.arrays import Array
+from selsearch_cli.datasets.annotations import Dataset
+from selsearch_cli.errors import SelsearchError
+from selsearch_cli.files import atomic_write
+from selsearch_cli.store.reader import ProposalFile
+from selsearch_cli.view.box_plots import box_figure
+from selsearch_cli.view.drawing import GREEN, PALETTE, RED, Canvas
+from selsearch_cli.view.plots import as_picture, score_figure
+from selsearch_cli.view.sources import source_pixels
+
+if TYPE_CHECKING:
+    from selsearch_cli.evaluation.scoring import Scores
+
+log = logging.getLogger(__name__)
+
+OPENING = b"<!DOCTYPE html>\n<!-- selsearch report -->"
+PLOTTED_IMAGES = 500
+GALLERY_IMAGES, GALLERY_SIDE = 12, 520
+SLIDER_STEPS = (0, 1, 2, 3, 5, 10, 15, 20, 30, 50, 100, 200, 300, 500, 1000)
+MISSES, MISS_SIDE = 12, 300
+CAUSES, NAMES_A_CAUSE = 20, 25
+
+
+def write_report(
+    file: ProposalFile,
+    output: Path,
+    dataset: Dataset | None = None,
+    images: Path | None = None,
+    seed: int = 0,
+) -> None:
+    """`seed` chooses the sample. `images` is the images' folder, if it has moved."""
+    if not len(file):
+        raise SelsearchError(f"{file.path} holds no images, so there is nothing to report.")
+    photos = _Photos(file, images)
+    sample = np.random.default_rng(seed).permutation(np.flatnonzero(file.box_counts))
+    plotted = sorted(sample[:PLOTTED_IMAGES].tolist())
+    most = min(int(file.box_counts[sample[:GALLERY_IMAGES]].max(initial=0)), SLIDER_STEPS[-1])
+    values = {
+        "file": file,
+        "counts": _counts(file),
+        "failures": _failures(file),
+        "n_plotted": len(plotted),
+        "box_plots": _plot(box_figure(file.box_counts, file.scan(plotted))),
+        "gallery": list(_gallery(file, sorted(sample[:GALLERY_IMAGES].tolist()), photos)),
+        "steps": [step for step in SLIDER_STEPS if step < most] + [most],
+        "palette": ["#{:02x}{:02x}{:02x}".format(*ink) for ink in PALETTE],
+        "quality": _quality(file, dataset, photos) if dataset else None,
+        "absent": photos.absent,
+    }
+    if photos.absent:
+        log.warning("%d pictures are left blank. %s", len(photos.absent), photos.absent[0])
+    templates = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters["commas"] = "{:,}".format
+    template = templates.from_string((files(__package__) / "report.html").read_text("utf-8"))
+    with atomic_write(output) as draft:
+        draft.write_bytes(template.render(values).encode(errors="backslashreplace"))
+
+
+class _Photos:
+    """Reads source images. One that is gone is grey, and the reason joins `absent`."""
+
+    def __init__(self, file: ProposalFile, images: Path | None) -> None:
+        self._file, self._images = file, images
+        self.absent: list[str] = []
+
+    def __getitem__(self, position: int) -> Array:
+        try:
+            return source_pixels(self._file, position, self._images)
+        except SelsearchError as error:
+            self.absent.append(str(error))
+            size = self._file.heights[position], self._file.widths[position]
+            return np.full((*size, 3), 90, np.uint8)
+
+
+def _counts(file: ProposalFile) -> dict[str, str]:
+    searched = file.box_counts[file.widths > 0]
+    counts = {
+        "Images": f"{len(file):,}",
+        "Failed": f"{len(file.failures):,}",
+        "Boxes": f"{file.box_counts.sum():,}",
+    }
+    if len(searched):
+        counts["Boxes an image"] = f"{searched.mean():,.0f}"
+        counts["Fewest to most"] = f"{searched.min():,} to {searched.max():,}"
+    return counts
+
+
+def _failures(file: ProposalFile) -> list[dict[str, Any]]:
+    """The commonest causes first. Reasons that differ only in their numbers are one cause."""
+    causes = defaultdict(list)
+    for name, reason in file.failures.items():
+        causes[re.sub(r"\d+", "N", reason)].append(name)
+    groups = []
+    for cause, names in sorted(causes.items(), key=lambda item: -len(item[1]))[:CAUSES]:
+        reasons = {file.failures[name] for name in names}
+        text = reasons.pop() if len(reasons) == 1 else cause
+        groups.append({"cause": text, "count": len(names), "names": names[:NAMES_A_CAUSE]})
+    return groups
+
+
+def _gallery(file: ProposalFile, positions: list[int], photos: _Photos) -> Iterator[dict[str, Any]]:
+    for position in positions:
+        found = file.read(position, SLIDER_STEPS[-1])
+        yield {
+            "name": file.names[position],
+            "width": found.width,
+            "height": found.height,
+            "count": int(file.box_counts[position]),
+            "boxes": ",".join(map(str, found.xywh.ravel().tolist())),
+            "picture": _embedded(Canvas(photos[position], GALLERY_SIDE).picture, "jpeg"),
+        }
+
+
+def _quality(file: ProposalFile, dataset: Dataset, photos: _Photos) -> dict[str, Any]:
+    from selsearch_cli.evaluation.scoring import score_files  # loads numba
+
+    scores = score_files([file], dataset)
+    return {
+        "source": dataset.source.absolute().name,
+        "summary": scores.summary(),
+        "curves": _plot(score_figure([replace(scores, label=file.path.name)])),
+        "misses": list(_worst_misses(file, scores, photos)),
+    }
+
+
+def _worst_misses(
+    file: ProposalFile, scores: "Scores", photos: _Photos
+) -> Iterator[dict[str, Any]]:
+    """Close-ups of the objects with the least overlap, at most one an image."""
+    order = np.lexsort((-scores.areas, scores.best))
+    order = order[scores.n_proposals[scores.image[order]] > 0]
+    firsts = np.sort(np.unique(scores.image[order], return_index=True)[1])
+    for index in order[firsts[:MISSES]]:
+        name, box = scores.names[scores.image[index]], scores.boxes[index]
+        image = photos[file.names.index(name)]
+        x0, y0, x1, y1 = _window(box, image.shape[1], image.shape[0])
+        corner = np.array([x0, y0, x0, y0])
+        canvas = Canvas(image[y0:y1, x0:x1], MISS_SIDE)
+        if scores.best[index]:
+            canvas.boxes(scores.best_boxes[index] - corner, colours=RED)
+        canvas.boxes(box - corner, colours=GREEN)
+        yield {
+            "name": name,
+            "label": str(scores.classes[index]),
+            "size": "{:.0f}×{:.0f}".format(*box[2:] - box[:2]),
+            "overlap": scores.best[index],
+            "picture": _embedded(canvas.picture, "jpeg"),
+        }
+
+
+def _window(box: Array, width: int, height: int) -> list[int]:
+    """A square around a box, with room for its surroundings, moved and cut to fit the image."""
+    side = np.minimum(max(96, 2 * (box[2:] - box[:2]).max()), (width, height)).astype(int)
+    start = ((box[:2] + box[2:] - side) / 2).clip(0, (width, height) - side).astype(int)
+    return [*start, *(start + side)]
+
+
+def _plot(figure: Figure) -> str:
+    return _embedded(as_picture(figure), "png")
+
+
+def _embedded(picture: Image.Image, kind: str) -> str:
+    data = io.BytesIO()
+    picture.save(data, kind, quality=80)
+    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"

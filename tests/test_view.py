@@ -1,0 +1,252 @@
+import base64
+import html
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from selsearch_cli import Proposals, SelsearchError, load_config, open_proposals, propose
+from selsearch_cli.search.regions import Hierarchy
+from selsearch_cli.store.layout import Header, Record
+from selsearch_cli.store.writer import write_proposals, write_records
+from selsearch_cli.view import pictures
+from selsearch_cli.view.drawing import GREEN, PALETTE, RED, Canvas, contact_sheet, save_picture
+
+BLACK = np.zeros((40, 60, 3), np.uint8)
+BLUE, GROUND = (20, 40, 220), (90, 90, 90)
+OBJECT = [240, 40, 360, 120]
+MARKUP = "<img src=x onerror=document.title=1>\"'&{{7}}.png"
+# Unsmoothed and at half size, so that the object is exactly one region.
+CONFIG = {
+    "strategies": {"colour_spaces": "RGB", "similarities": "CS", "k": 50, "sigma": 0, "scale": 0.5}
+}
+
+
+def extent(picture, colour):
+    """The box around the pixels of one colour."""
+    return list(Image.fromarray((np.asarray(picture) == colour).all(axis=2)).getbbox() or [])
+
+
+def failed(reason):
+    return Proposals(
+        np.empty((0, 4), np.int32), np.empty(0, np.float32), 0, 0, load_config(CONFIG), error=reason
+    )
+
+
+@pytest.fixture
+def job(tmp_path):
+    """A 400×200 image with one object, stored sideways under two names; and a failed image."""
+    folder = tmp_path / "photos"
+    (folder / "trips").mkdir(parents=True)
+    pixels = np.full((200, 400, 3), GROUND, np.uint8)
+    pixels[40:120, 240:360] = BLUE
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    found = {"broken.png": failed("the file is <b>damaged</b>")}
+    for name in ("trips/a.png", MARKUP):
+        Image.fromarray(np.rot90(pixels)).save(folder / name, exif=exif)
+        found[name] = propose(folder / name, CONFIG)
+    write_proposals(tmp_path / "p.h5", found, folder)
+    objects = [(1, [240, 40, 120, 100], 0), (1, [20, 20, 50, 50], 1), (2, [10, 150, 40, 20], 0)]
+    coco = {
+        "images": [{"id": 1, "file_name": "trips/a.png"}, {"id": 2, "file_name": MARKUP}],
+        "categories": [{"id": 1, "name": "<i>box</i>"}],
+        "annotations": [
+            {"image_id": image, "category_id": 1, "bbox": box, "iscrowd": crowd}
+            for image, box, crowd in objects
+        ],
+    }
+    (tmp_path / "coco.json").write_text(json.dumps(coco))
+    return SimpleNamespace(
+        file=tmp_path / "p.h5", folder=folder, coco=tmp_path / "coco.json", out=tmp_path / "o.png"
+    )
+
+
+@pytest.mark.parametrize(("side", "zoom"), [(None, 1), (120, 2), (30, 0.5)])
+def test_a_box_and_a_mask_cover_their_own_pixels(side, zoom):
+    box, mask = np.array([10, 4, 50, 20]), np.zeros((40, 60), bool)
+    mask[4:20, 10:50] = True
+    expected = (box * zoom).tolist()
+    assert extent(Canvas(BLACK, side).boxes(box, colours=RED).picture, RED) == expected
+    assert extent(Canvas(BLACK, side).mask(mask, RED).picture, RED) == expected
+    assert not BLACK.any()
+
+
+def test_an_ellipse_turns_with_its_angle():
+    picture = Canvas(BLACK).ellipse((30, 20), np.array([15, 5]), RED, np.pi / 2).picture
+    assert np.allclose(extent(picture, RED), [25, 5, 36, 36], atol=1)
+
+
+def test_labels_stay_in_the_picture_and_off_each_other():
+    boxes = np.array([[58, 2, 60, 4], [58, 2, 60, 4]])
+    picture = Canvas(BLACK).boxes(boxes, ["é1", "é2"], [RED, GREEN]).picture
+    first, second = extent(picture, RED), extent(picture, GREEN)
+    assert first[0] < 45 and first[3] <= second[1]
+
+
+def test_a_sheet_is_read_row_by_row():
+    sheet = contact_sheet([Image.new("RGB", (20, 10), ink) for ink in PALETTE[:3]], columns=2)
+    first, second, third = (extent(sheet, ink) for ink in PALETTE[:3])
+    assert first[1] == second[1] and first[2] < second[0]
+    assert first[0] == third[0] and first[3] < third[1]
+
+
+@pytest.mark.parametrize("suffix", [".png", ".JPG", ".webp"])
+def test_a_picture_replaces_ours_but_not_a_photo(tmp_path, suffix):
+    path = tmp_path / f"a{suffix}"
+    Image.new("RGB", (5, 5)).save(path)
+    with pytest.raises(SelsearchError, match="not a picture that selsearch drew"):
+        save_picture(path, Image.new("RGB", (6, 6)))
+    save_picture(path, Image.new("RGB", (7, 7)), overwrite=True)
+    save_picture(path, Image.new("RGB", (8, 8)))
+    with Image.open(path) as saved:
+        assert saved.size == (8, 8)
+
+
+def test_show_draws_the_top_boxes_on_the_upright_image(selsearch, job):
+    with open_proposals(job.file) as file:
+        boxes = file["trips/a.png"].boxes.tolist()
+    assert OBJECT in boxes
+    for name in ("trips/a.png", "trips/a", "a.png", job.folder / "trips/a.png"):
+        selsearch("show", job.file, name, "-o", job.out)
+        assert [extent(Image.open(job.out), ink) for ink in PALETTE[: len(boxes)]] == boxes
+    assert np.allclose(extent(Image.open(job.out), BLUE), OBJECT, atol=2)
+    selsearch("show", job.file, "a", "--top", 1, "-o", job.out)
+    assert not extent(Image.open(job.out), PALETTE[1])
+
+
+def test_show_lights_each_region(selsearch, job):
+    selsearch("show", job.file, "a", "--masks", "-o", job.out)
+    with open_proposals(job.file) as file:
+        found = file["trips/a.png"]
+    sheet = np.asarray(Image.open(job.out))
+    for rank in range(2):  # the first row of panels, each 320×160
+        panel = sheet[6:166, 6 + 326 * rank :]
+        assert (tuple(panel[64, 240]) == BLUE) == found.mask(rank)[80, 300]
+        assert (tuple(panel[120, 80]) == GROUND) == found.mask(rank)[150, 100]
+
+
+def test_show_levels_end_with_the_object_merged(selsearch, job):
+    assert "scale 0.5" in selsearch("show", job.file, "a", "--levels", "-o", job.out).stderr
+    regions = np.asarray(Image.open(job.out))[6:206]
+    assert tuple(regions[80, 306]) == BLUE and tuple(regions[150, 106]) == GROUND
+    assert tuple(regions[80, 712]) == tuple(regions[150, 512]) == (82, 84, 106)  # 12% is blue
+
+
+def test_a_level_is_what_the_first_merges_leave():
+    tree = Hierarchy(0, np.array([[1, 2], [0, 3], [4, 5]]))
+    levels = [pictures._owners(tree, count).tolist() for count in (4, 3, 2, 1)]
+    assert levels == [[0, 1, 2, 3], [0, 4, 4, 3], [5, 4, 4, 5], [6, 6, 6, 6]]
+
+
+def test_show_pairs_each_counted_object_with_its_best_box(selsearch, job):
+    selsearch("show", job.file, "a", "--coco", job.coco, "-o", job.out)
+    picture = Image.open(job.out)
+    assert extent(picture, GREEN) == [240, 40, 360, 140]
+    assert extent(picture, RED) == [242, 118, 358, 120]  # the one edge that green leaves bare
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["nothing.png"], 1, "has no image 'nothing.png'"),
+        (["broken.png"], 1, "damaged"),
+        (["a", "--masks", "--levels"], 2, "one kind"),
+        (["a", "--hierarchy", 1], 2, "0 to 0"),
+    ],
+)
+def test_show_refusals(selsearch, job, arguments, status, message):
+    assert message in selsearch("show", job.file, *arguments, "-o", job.out, status=status).stderr
+    assert not job.out.exists()
+
+
+def test_no_input_is_replaced(selsearch, job):
+    source = job.folder / "trips/a.png"
+    before = source.read_bytes(), job.file.read_bytes(), job.coco.read_bytes()
+    selsearch("show", job.file, "a", "-o", source, "--overwrite", status=1)
+    selsearch("report", job.file, "-o", job.file, "--overwrite", status=1)
+    selsearch("report", job.file, "-o", job.coco, status=1)
+    assert before == (source.read_bytes(), job.file.read_bytes(), job.coco.read_bytes())
+
+
+def test_images_that_moved_or_changed(selsearch, job):
+    moved, page = job.folder.rename(job.folder.with_name("moved")), job.out.with_suffix(".html")
+    assert "--images" in selsearch("show", job.file, "a", "-o", job.out, status=1).stderr
+    assert "--images" in selsearch("report", job.file, "-o", page).stderr
+    assert "Warning" not in selsearch("report", job.file, "--images", moved, "-o", page).stderr
+    selsearch("show", job.file, "a", "--images", moved, "-o", job.out)
+    Image.new("RGB", (40, 20)).save(moved / "trips/a.png")
+    result = selsearch("show", job.file, "a", "--images", moved, "-o", job.out, status=1)
+    assert "400×200" in result.stderr
+
+
+@pytest.fixture
+def report(selsearch, job):
+    path = job.out.with_suffix(".html")
+    selsearch("report", job.file, "--coco", job.coco, "-o", path)
+    return path
+
+
+def test_the_report_has_the_facts_as_text_and_loads_nothing(selsearch, job, report):
+    page = report.read_text("utf-8")
+    figures = dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", page))
+    scored = json.loads(selsearch("eval", job.file, "--coco", job.coco, "--json").stdout)
+    assert (figures["Images"], figures["Failed"], figures["Objects"]) == ("3", "1", "2")
+    assert figures["MABO"] == f"{scored['mabo']:.3f}"
+    assert "colour_spaces: [RGB]" in page
+    for text in (MARKUP, "<b>damaged</b>", "<i>box</i>"):
+        assert text not in page and text in html.unescape(page)
+    assert all(url.startswith("data:") for url in re.findall('(?:src|href)="(.*?)"', page))
+
+    misses = page.partition('id="misses"')[2]
+    assert re.findall(r"overlap ([\d.]+)", misses) == ["0.01", "0.80"]
+    close_up = Image.open(io.BytesIO(base64.b64decode(re.findall('base64,(.*?)"', misses)[1])))
+    assert np.allclose(close_up.getpixel((190, 100)), BLUE, atol=10)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_slider_works_in_a_browser(job, report):
+    probe = """<script>
+      const drawn = [0, 1, slider.max].map(value => {
+        slider.value = value;
+        slider.dispatchEvent(new Event("input"));
+        const boxes = document.querySelectorAll("#gallery figure:last-child rect");
+        return [...boxes].map(box => box.getBBox()).map(b => [b.x, b.y, b.width, b.height]);
+      });
+      const images = [...document.images].map(image => image.src.slice(0, 5));
+      document.body.textContent = JSON.stringify([drawn, images, document.title]);
+    </script>"""
+    report.write_text(report.read_text("utf-8") + probe, "utf-8")
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync --dump-dom"
+    )
+    command = ["chromium", *flags.split(), f"--user-data-dir={report.parent / 'profile'}"]
+    command += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    page = subprocess.run([*command, report.as_uri()], capture_output=True, text=True, timeout=120)
+    drawn, images, title = json.loads(re.search("<body>(.*)</body>", page.stdout, re.DOTALL)[1])
+    with open_proposals(job.file) as file:
+        boxes = file["trips/a.png"].xywh.tolist()
+    assert drawn == [[], boxes[:1], boxes[::-1]]
+    assert set(images) == {"data:"} and title == "p.h5: selsearch report"
+
+
+@pytest.mark.parametrize("failing", [1, 2])
+def test_the_report_of_many_images_stays_small(selsearch, tmp_path, failing):
+    good = Record("", 60, 40, boxes=np.int32([[0, 0, 60, 40]]), scores=np.float32([1]))
+    records = (
+        (good if n % failing else Record("", error=f"{n} bytes short"))._replace(name=f"{n:06}.jpg")
+        for n in range(20_000)
+    )
+    write_records(tmp_path / "p.h5", Header(load_config("single", regions=False)), records)
+    selsearch("report", tmp_path / "p.h5", "-o", tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert len(page) < 200_000
+    assert f"<b>{20_000 // failing:,}</b>: N bytes short" in page
