@@ -1,0 +1,140 @@
+"""Pickle, JSON, CSV, MATLAB and NumPy files, written with one image at a time in memory."""
+
+import json
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from selsearch_cli.arrays import Array
+from selsearch_cli.store.names import to_path
+
+_PROTOCOL = 2  # the newest that Python 2, and so Detectron, can load
+_PICKLE_OPENING = b"\x80\x02U\x09selsearch0"  # the protocol; then a string, pushed and popped
+_JSON_OPENING = b" \t\n"
+_CSV_OPENING = b"image,rank,x0,y0,x1,y1,score\n"
+_MAT_OPENING = b"MATLAB 5.0 MAT-file, written by selsearch".ljust(116)
+
+
+class Container(NamedTuple):
+    """`opening` is how its files start, which tells an earlier export from, say, annotations or
+    a model with the same suffix. A folder has none."""
+
+    write: Callable[[Path, Any], None]
+    opening: bytes | None
+
+
+class Pairs(NamedTuple):
+    """A dict whose items are made as they are written. An iterator stands for such a list."""
+
+    items: Iterable[tuple[Any, Any]]
+
+
+class Cells(NamedTuple):
+    """A MATLAB variable: a row of `length` matrices."""
+
+    name: str
+    length: int
+    arrays: Iterator[Array]
+
+
+class _PortableArray(NamedTuple):
+    """Pickles through public names. NumPy 2's own way names `numpy._core`, which NumPy 1 lacks."""
+
+    array: Array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array = self.array
+        return np.ndarray, (0,), (1, array.shape, array.dtype, False, array.tobytes())
+
+
+class _NextArray:
+    """A cell that is read only when SciPy comes to write it."""
+
+    def __init__(self, arrays: Iterator[Array]) -> None:
+        self._arrays = arrays
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return next(self._arrays)
+
+
+def _write_pickle(path: Path, value: Any) -> None:
+    with path.open("wb") as file:
+        file.write(_PICKLE_OPENING)
+        file.writelines(_opcodes(value))
+        file.write(pickle.STOP)
+
+
+def _opcodes(value: Any) -> Iterator[bytes]:
+    """What pushes `value`. At this protocol, `pickle.dump` would buffer the whole file."""
+    if isinstance(value, dict | Pairs):
+        yield pickle.EMPTY_DICT
+        for key, item in value.items() if isinstance(value, dict) else value.items:
+            yield from _opcodes(key)
+            yield from _opcodes(item)
+            yield pickle.SETITEM
+    elif isinstance(value, Iterator):
+        yield pickle.EMPTY_LIST
+        for item in value:
+            yield from _opcodes(item)
+            yield pickle.APPEND
+    else:
+        plain = _PortableArray(value) if isinstance(value, np.ndarray) else value
+        yield pickle.dumps(plain, _PROTOCOL)[2:-1]  # without the protocol and the stop
+
+
+def _write_json(path: Path, value: Any) -> None:
+    with path.open("wb") as file:
+        file.write(_JSON_OPENING)
+        file.writelines(piece.encode() for piece in _json_pieces(value))
+        file.write(b"\n")
+
+
+def _json_pieces(value: Any) -> Iterator[str]:
+    """Strings in `value`, other than keys, are JSON already."""
+    if isinstance(value, Pairs):
+        yield "{"
+        for index, (key, item) in enumerate(value.items):
+            yield ",\n" * bool(index) + json.dumps(key) + ":"
+            yield from _json_pieces(item)
+        yield "}"
+    elif isinstance(value, Iterator):
+        yield "["
+        for index, item in enumerate(value):
+            yield ",\n" * bool(index)
+            yield from _json_pieces(item)
+        yield "]"
+    else:
+        yield value
+
+
+def _write_csv(path: Path, lines: Iterable[str]) -> None:
+    with path.open("wb") as file:
+        file.write(_CSV_OPENING)
+        file.writelines(map(str.encode, lines))
+
+
+def _write_mat(path: Path, cells: Cells) -> None:
+    from scipy.io import savemat
+
+    row = np.fromiter(repeat(_NextArray(cells.arrays)), object, cells.length)
+    with path.open("wb") as file:
+        savemat(file, {cells.name: row})
+        file.seek(0)
+        file.write(_MAT_OPENING)  # free text, where SciPy put the time
+
+
+def _write_npy_files(folder: Path, arrays: Pairs) -> None:
+    for name, array in arrays.items:
+        with (folder / f"{to_path(name)}.npy").open("xb") as file:  # a disk may ignore letter case
+            np.save(file, array)
+
+
+PICKLE = Container(_write_pickle, _PICKLE_OPENING)
+JSON = Container(_write_json, _JSON_OPENING)
+CSV = Container(_write_csv, _CSV_OPENING)
+MAT = Container(_write_mat, _MAT_OPENING)
+NPYS = Container(_write_npy_files, None)

@@ -1,0 +1,156 @@
+"""What each framework's loader reads: its box convention, its name for an image, its layout."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from selsearch_cli.arrays import Array
+from selsearch_cli.errors import SelsearchError
+from selsearch_cli.export.containers import CSV, JSON, MAT, NPYS, PICKLE, Cells, Container, Pairs
+from selsearch_cli.export.conversions import exclusive, inclusive, matlab
+from selsearch_cli.export.slots import Key, Slot
+from selsearch_cli.proposals import as_xywh
+
+
+class Image(NamedTuple):
+    """One image's key, and its (n, 4) int32 boxes in the format's convention."""
+
+    key: Key
+    boxes: Array
+    scores: Array
+
+    @property
+    def floats(self) -> Array:
+        return self.boxes.astype(np.float32)
+
+    @property
+    def json(self) -> str:
+        return f"[{_formatted('[%d,%d,%d,%d]', ',', self.boxes)}]"
+
+
+class Table(NamedTuple):
+    """What is exported. Each call of `images` goes through the proposals file once more."""
+
+    keys: list[Key]
+    images: Callable[[], Iterator[Image]]
+    category: Key
+
+
+class Format(NamedTuple):
+    """`key` is what the loader finds an image by; None means by position. `frame` is the frame of
+    the boxes: "stored" where the loader ignores EXIF, "annotated" where it opens no image.
+    `needs` names the options that can give the ids or the order."""
+
+    convert: Callable[[Array], Array]
+    frame: Literal["displayed", "stored", "annotated"]
+    key: Callable[[Slot], Key] | None
+    needs: str
+    container: Container
+    layout: Callable[[Table], Any]
+
+
+def _any_id(slot: Slot) -> Key:
+    return str(slot.listed) if slot.coco_id is None else slot.coco_id
+
+
+def _number_id(slot: Slot) -> Key:
+    if slot.coco_id is not None:
+        return slot.coco_id
+    stem = str(slot.listed).rpartition("/")[2]
+    if not re.fullmatch(r"[0-9]+(_[0-9]+)?", stem):
+        raise SelsearchError(
+            f"This format needs a number for each image, and '{stem}' is none. "
+            "Give the ids with --coco."
+        )
+    return int(stem)  # 2008_000001 is 2008000001, as in wetectron
+
+
+def _folder_and_file(slot: Slot) -> Key:
+    if "/" not in slot.path:
+        raise SelsearchError("This format needs the name of the images' folder. Give --images.")
+    return "/".join(slot.path.split("/")[-2:])
+
+
+def _up_to_first_dot(slot: Slot) -> Key:
+    return slot.path.rpartition("/")[2].partition(".")[0]
+
+
+def _name(slot: Slot) -> Key:
+    return slot.name
+
+
+def _parallel_lists(table: Table, ids: str = "indexes", scores: str = "scores") -> Any:
+    return {
+        ids: table.keys,
+        "boxes": (image.floats for image in table.images()),
+        scores: (image.scores for image in table.images()),
+    }
+
+
+def _detectron2(table: Table) -> Any:
+    return _parallel_lists(table, "ids", "objectness_logits") | {"bbox_mode": 0}  # XYXY_ABS
+
+
+def _cells(table: Table) -> Any:
+    return Cells("boxes", len(table.keys), (image.boxes for image in table.images()))
+
+
+def _mmdet2(table: Table) -> Any:
+    return (np.column_stack([image.floats, image.scores]) for image in table.images())
+
+
+def _mmdet3(table: Table) -> Any:
+    return Pairs((one.key, {"bboxes": one.floats, "scores": one.scores}) for one in table.images())
+
+
+def _detreg(table: Table) -> Any:
+    return Pairs((image.key, image.floats) for image in table.images())
+
+
+def _soco(table: Table) -> Any:
+    return Pairs((image.key, image.json) for image in table.images())
+
+
+def _orl(table: Table) -> Any:
+    return Pairs([("bbox", (image.json for image in table.images()))])
+
+
+def _coco(table: Table) -> Iterator[str]:
+    for key, boxes, scores in table.images():
+        start = f'{{"image_id":{json.dumps(key)},"category_id":{json.dumps(table.category)},'
+        row = start.replace("%", "%%") + '"bbox":[%d,%d,%d,%d],"score":%.9g}'
+        if len(boxes):
+            yield _formatted(row, ",\n", boxes, scores)
+
+
+def _csv(table: Table) -> Iterator[str]:
+    for key, boxes, scores in table.images():
+        # With "./" in front it is the same path, and no formula to a spreadsheet.
+        name = re.sub(r"^(?=[\s=+@-])", "./", str(key)).replace('"', '""')
+        row = f'"{name.replace("%", "%%")}",%d,%d,%d,%d,%d,%.9g\n'
+        yield _formatted(row, "", np.arange(len(boxes)), boxes, scores)
+
+
+def _formatted(row: str, between: str, *columns: Array) -> str:
+    """All rows in one `%` operation, which is several times faster than `json` or `csv`."""
+    values = np.column_stack([column.astype(object) for column in columns])
+    return between.join([row] * len(values)) % tuple(values.ravel().tolist())
+
+
+EITHER, COCO = "--list or --coco", "--coco"
+FORMATS = {
+    "detectron2": Format(exclusive, "displayed", _any_id,          EITHER, PICKLE, _detectron2),
+    "detectron":  Format(inclusive, "displayed", _number_id,       EITHER, PICKLE, _parallel_lists),
+    "wetectron":  Format(inclusive, "stored",    _number_id,       EITHER, PICKLE, _parallel_lists),
+    "fast-rcnn":  Format(matlab,    "displayed", None,             EITHER, MAT,    _cells),
+    "mmdet2":     Format(exclusive, "displayed", None,             EITHER, PICKLE, _mmdet2),
+    "mmdet3":     Format(exclusive, "displayed", _folder_and_file, "",     PICKLE, _mmdet3),
+    "detreg":     Format(exclusive, "stored",    _up_to_first_dot, "",     NPYS,   _detreg),
+    "soco":       Format(as_xywh,   "stored",    _up_to_first_dot, "",     JSON,   _soco),
+    "orl":        Format(as_xywh,   "stored",    None,             EITHER, JSON,   _orl),
+    "coco":       Format(as_xywh,   "annotated", _any_id,          COCO,   JSON,   _coco),
+    "csv":        Format(exclusive, "displayed", _name,            "",     CSV,    _csv),
+}  # fmt: skip
