@@ -1,0 +1,145 @@
+"""A trained part model (Loeff, Arora, Sorokin and Forsyth, NIPS 2005): learning and using it."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from selsearch_cli.api import propose
+from selsearch_cli.arrays import Array
+from selsearch_cli.boxes import overlaps
+from selsearch_cli.errors import SelsearchError
+from selsearch_cli.parts.appearance import APPEARANCES, N_WORDS, Appearance
+from selsearch_cli.parts.features import Features, at_working_size
+from selsearch_cli.parts.inference import Layout, exact
+from selsearch_cli.parts.learning import fit_parts
+
+FALSE_ALARMS = 0.02  # the share of the background images that may pass the threshold
+_OBJECT_WEIGHT = 0.5  # the most consistent parts, up to this share of all parts' weight
+_UNUSED_WEIGHT = 0.002
+_SURE = 0.8  # one doubtful keypoint far out would stretch the box
+
+
+class Recipe(NamedTuple):
+    """`appearance` is "topic" or "gaussian"; `inference` is "variational" or "exact"."""
+
+    appearance: str = "topic"
+    inference: str = "variational"
+    seed: int = 0
+
+
+class Findings(NamedTuple):
+    """What a model finds in N images.
+
+    `scores` (N,) are log likelihood ratios. `centres` (N, 2) and `boxes` (N, 4) are in full-size
+    pixels. `roots` (N, 2) are the hidden centres in working pixels, from which the parts lie at
+    their means. `shares` (P, N, F) and `on_object` (N, F) say where each feature belongs.
+    """
+
+    scores: Array
+    centres: Array
+    boxes: Array
+    roots: Array
+    shares: Array
+    on_object: Array
+
+
+@dataclass(frozen=True)
+class PartModel:
+    """An image holds the object if its score is above `threshold`."""
+
+    recipe: Recipe
+    layout: Layout
+    appearance: Appearance
+    is_object: Annotated[Array, "P"]
+    threshold: Annotated[float, ""]
+    free_energy: Annotated[Array, "R"]
+
+    def find(self, features: Features) -> Findings:
+        """Score each image, and place the object in it. Inference is exact for either learner."""
+        features = features.take(slice(None), self.appearance.n_features)
+        scenes = features.scenes
+        looks = self.appearance.looks(self.appearance.encode(features.descriptors), scenes.real)
+        found = exact(self.layout, scenes, looks)
+        # The rival has the same layout but looks like background. Against a uniform one, any
+        # image whose keypoints fill the shape of the training images would score high.
+        rival = exact(self.layout, scenes, np.zeros_like(looks))
+        seen = scenes.real.any(1)
+        scores = np.where(seen, found.evidence - rival.evidence, 0)
+
+        cells = scenes.cells()[np.arange(len(scores)), found.centres.argmax(1)]
+        roots = self._between_cells(cells, features.places, found.shares)
+        means = roots[:, None] + self.layout.means[self.is_object]
+        on_object = found.shares[self.is_object].sum(0) > _SURE
+        points = np.concatenate(
+            [means, np.where(on_object[..., None], features.places, means[:, :1])], axis=1
+        )
+        centres = features.to_full_size((means.min(1) + means.max(1))[:, None] / 2)[:, 0]
+        corners = features.to_full_size(np.stack([points.min(1), points.max(1)], axis=1))
+
+        sizes = features.full_sizes
+        centres, boxes = centres.clip(0, sizes), _whole_pixels(corners, sizes)
+        centres[~seen], boxes[~seen] = sizes[~seen] / 2, np.c_[0 * sizes, sizes][~seen]
+        return Findings(scores, centres, boxes, roots, found.shares, on_object)
+
+    def _between_cells(self, cells: Array, places: Array, shares: Array) -> Array:
+        """(N, 2): the most probable centre off the grid, given the object parts' features."""
+        shares, means = shares[self.is_object], self.layout.means[self.is_object]
+        precisions = np.linalg.inv(self.layout.covariances[self.is_object])
+        counts = shares.sum(2).T
+        offsets = np.einsum("pnf,nfi->npi", shares, places - cells[:, None])
+        slope = np.einsum("npi,pij->nj", offsets - counts[..., None] * means, precisions)
+        # A slight pull to the cell decides where the object parts have no features.
+        curvature = np.einsum("np,pij->nij", counts, precisions) + 1e-3 * np.eye(2)
+        return cells + np.linalg.solve(curvature, slope[..., None])[..., 0]
+
+
+def train(objects: Features, background: Features, recipe: Recipe) -> PartModel:
+    """Learn from images that hold the object somewhere, and images that do not."""
+    kind, rng = APPEARANCES[recipe.appearance], np.random.default_rng(recipe.seed)
+    objects, background = (one.take(slice(None), kind.n_features) for one in (objects, background))
+    descriptors = [one.descriptors[one.scenes.real] for one in (objects, background)]
+    for name, found in zip(("object", "background"), descriptors, strict=True):
+        if len(found) < N_WORDS:
+            raise SelsearchError(
+                f"The {name} images to learn from have {len(found)} keypoints, and at least "
+                f"{N_WORDS} are needed. Give more images, or ones with more detail."
+            )
+    with threadpool_limits(1):  # sums then come out the same with any number of cores
+        appearance = kind.learn(descriptors[0], descriptors[1], rng)
+        codes = appearance.encode(objects.descriptors)
+        layout, appearance, energy = fit_parts(
+            objects.scenes, codes, appearance, recipe.inference, rng
+        )
+        is_object = _object_parts(layout.weights, appearance.vagueness(layout.areas))
+        model = PartModel(recipe, layout, appearance, is_object, 0.0, energy)
+        scores = model.find(background).scores
+    return replace(model, threshold=max(0.0, float(np.quantile(scores, 1 - FALSE_ALARMS))))
+
+
+def search_boxes(rgb: Array) -> Array:
+    """(n, 4) Selective Search boxes, found at the working size, in full-size pixels."""
+    found = propose(at_working_size(rgb), regions=False)
+    size = np.array(rgb.shape[1::-1])
+    return _whole_pixels(found.boxes.reshape(-1, 2, 2) * size / (found.width, found.height), size)
+
+
+def closest_box(candidates: Array, box: Array) -> Array:
+    return candidates[overlaps(box, candidates).argmax()]
+
+
+def _object_parts(weights: Array, vagueness: Array) -> Array:
+    """(P,) bool: the parts under a threshold on vagueness. Its scale differs from class to
+    class, so the threshold is a weighted median."""
+    used = weights >= min(_UNUSED_WEIGHT, weights.max())
+    limit = np.quantile(
+        vagueness[used], _OBJECT_WEIGHT, weights=weights[used], method="inverted_cdf"
+    )
+    return used & (vagueness <= limit)
+
+
+def _whole_pixels(corners: Array, sizes: Array) -> Array:
+    """(n, 4) boxes of at least one pixel, inside their images, from (n, 2, 2) corners."""
+    near = np.rint(corners[:, 0]).clip(0, sizes - 1)
+    return np.c_[near, np.rint(corners[:, 1]).clip(near + 1, sizes)].astype(np.int64)

@@ -1,0 +1,73 @@
+"""Pictures of what a part model finds, after the paper's Figure 1."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from selsearch_cli.arrays import Array
+from selsearch_cli.images import read_image
+from selsearch_cli.parts.features import PATCH_RADII, Features, at_working_size, extract
+from selsearch_cli.parts.folders import Reader
+from selsearch_cli.parts.model import PartModel
+from selsearch_cli.view.drawing import GREEN, RED, WHITE, Canvas, Colour, contact_sheet
+
+BLUE: Colour = (41, 121, 255)
+PATCHES_A_PART = 10
+_SIDE, _PATCH_SIDE = 448, 56
+
+
+def findings_sheet(model: PartModel, paths: Sequence[Path], reader: Reader) -> Image.Image:
+    drawn = dict(reader.each(partial(_draw_finding, model), paths, "Images", model))
+    pictures, captions = zip(*drawn.values(), strict=True)
+    return contact_sheet(pictures, captions)
+
+
+def patches_sheet(model: PartModel, paths: Sequence[Path], reader: Reader) -> Image.Image:
+    """A row for each of the object's parts, top to bottom: its surest patches, one an image."""
+    rows: list[list[tuple[float, Array]]] = [[] for _ in range(model.is_object.sum())]
+    for _, found in reader.each(partial(_best_patches, model), paths, "Images", model):
+        for row, match in zip(rows, found, strict=True):
+            row[:] = sorted([*row, match], key=lambda one: -one[0])[:PATCHES_A_PART]
+    downwards = np.argsort(model.layout.means[model.is_object, 1])
+    patches = [Image.fromarray(patch) for part in downwards for _, patch in rows[part]]
+    return contact_sheet(patches, columns=len(rows[0]))
+
+
+def _draw_finding(model: PartModel, path: Path) -> tuple[Image.Image, str]:
+    """The image with the object's parts (green), its keypoints and box (blue), the other
+    keypoints (red) and the centre (white); and a caption."""
+    rgb = read_image(path).pixels
+    features = extract(rgb).take(slice(None), model.appearance.n_features)
+    found, real = model.find(features), features.scenes.real[0]
+    zoom = features.full_sizes.max() / features.sizes.max()
+    canvas = Canvas(rgb, _SIDE)
+    means = features.to_full_size(found.roots[:, None] + model.layout.means)[0]
+    for part in np.flatnonzero(model.is_object & real.any()):
+        variances, axes = np.linalg.eigh(model.layout.covariances[part])
+        angle = math.atan2(axes[1, 0], axes[0, 0])
+        canvas.ellipse(means[part], zoom * np.sqrt(variances), GREEN, angle)
+    places = features.to_full_size(features.places)[0]
+    for place, on_object in zip(places[real], found.on_object[0, real], strict=True):
+        canvas.ellipse(place, zoom, BLUE if on_object else RED)
+    canvas.boxes(found.boxes, colours=BLUE).ellipse(found.centres[0], 3 * zoom, WHITE)
+    verdict = "present" if found.scores[0] > model.threshold else "absent"
+    return canvas.picture, f"{path.name[-30:]}: {verdict}, {found.scores[0]:.0f}"
+
+
+def _best_patches(model: PartModel, path: Path) -> list[tuple[float, Array]]:
+    """For each of the object's parts, its largest share of a feature, and that feature's patch."""
+    rgb = read_image(path).pixels
+    features, small = extract(rgb), at_working_size(rgb)
+    shares = model.find(features).shares[model.is_object, 0]
+    return [(part.max(), _patch(small, features, part.argmax())) for part in shares]
+
+
+def _patch(small: Array, features: Features, index: int) -> Array:
+    x, y = (features.places[0, index] + features.sizes[0] / 2 - 0.5).tolist()
+    side = 2 * PATCH_RADII * int(features.radii[0, index]) + 1
+    return cv2.resize(cv2.getRectSubPix(small, (side, side), (x, y)), (_PATCH_SIDE, _PATCH_SIDE))

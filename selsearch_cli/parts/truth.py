@@ -1,0 +1,104 @@
+"""What `parts eval` measures localisation against: true boxes from a CSV file."""
+
+import csv
+import logging
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from selsearch_cli.api import warm_up
+from selsearch_cli.arrays import Array
+from selsearch_cli.batch.pool import map_each
+from selsearch_cli.config import load_config
+from selsearch_cli.datasets.names import match_names
+from selsearch_cli.errors import SelsearchError
+from selsearch_cli.images import read_image
+from selsearch_cli.parts.folders import Examples
+from selsearch_cli.parts.model import search_boxes
+
+log = logging.getLogger(__name__)
+
+COLUMNS = ("file", "x0", "y0", "x1", "y1")
+MAX_BYTES = 64 << 20
+_OVERHANG = 0.25  # of the image's side; a box further out was drawn on another image
+
+
+class Truth(NamedTuple):
+    """The object images' true `boxes` (N, 4), NaN where unknown, and Selective Search boxes."""
+
+    boxes: Array
+    candidates: list[Array]
+
+
+def read_boxes(path: Path, names: Sequence[str]) -> dict[str, list[float]]:
+    """The true boxes of those of the named images that have one."""
+    listed = _parse(path)
+    matches, rows = match_names(names, list(listed), path), list(listed.values())
+    boxes = {name: rows[i] for name, i in zip(names, matches, strict=True) if i is not None}
+    if not boxes:
+        raise SelsearchError(
+            f"{path} has a box for none of the object images, such as {names[0]}. "
+            "Name the images as they are named in that folder."
+        )
+    log.info("%s of the %s object images have a box.", f"{len(boxes):,}", f"{len(names):,}")
+    return boxes
+
+
+def truth_for(examples: Examples, boxes: dict[str, list[float]], jobs: int | None) -> Truth:
+    rows = np.array([boxes.get(name, [np.nan] * 4) for name in examples.names])
+    sizes = np.tile(examples.objects.full_sizes, 2)
+    for index in np.flatnonzero((np.abs(rows / sizes - 0.5) > 0.5 + _OVERHANG).any(1)):
+        raise SelsearchError(
+            f"The true box of {examples.names[index]}, {rows[index].tolist()}, lies outside its "
+            f"{sizes[index, 0]}×{sizes[index, 1]} pixels. Give boxes for the images at this size."
+        )
+    prepare = partial(warm_up, load_config())
+    found = map_each(_search, examples.paths, jobs=jobs, label="Searching", prepare=prepare)
+    return Truth(rows, list(found))
+
+
+def _parse(path: Path) -> dict[str, list[float]]:
+    """Columns may come in any order, and others are ignored."""
+    if path.stat().st_size > MAX_BYTES:
+        raise SelsearchError(f"{path} is over {MAX_BYTES >> 20} MB. List only the object images.")
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            lines = file.readlines()
+        # The header is the first line that names a corner, and it shows the separator.
+        top = next((i for i, line in enumerate(lines) if re.search(r"(?i)\bx0\b", line)), 0)
+        separator = max(",;\t", key="".join(lines[top : top + 1]).count)
+        reader = csv.reader(lines[top:], delimiter=separator, skipinitialspace=True)
+        rows = [(top + reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except (UnicodeError, csv.Error) as error:
+        raise SelsearchError(f"{path} cannot be read ({error}). Save it as UTF-8 CSV.") from error
+    header = [cell.lower() for cell in rows[0][1]] if rows else []
+    if any(header.count(column) != 1 for column in COLUMNS):
+        raise SelsearchError(f"{path} needs a header that names each of {','.join(COLUMNS)} once.")
+
+    boxes: dict[str, list[float]] = {}
+    for line, cells in rows[1:]:
+        if not any(cells):
+            continue
+        try:
+            name, *corners = (cells[header.index(column)] for column in COLUMNS)
+            x0, y0, x1, y1 = box = list(map(float, corners))
+        except (IndexError, ValueError):
+            name = ""
+        if not name or any(cells[len(header) :]):
+            problem = f"is not a name and four plain numbers: {separator.join(cells)[:100]!r}"
+        elif not (x0 < x1 and y0 < y1 and np.isfinite(box).all()):
+            problem = "has an empty box. Give corners, not a width and a height"
+        elif boxes.setdefault(name, box) != box:
+            problem = f"gives {name} a second box. Keep one box an image"
+        else:
+            continue
+        raise SelsearchError(f"{path}, line {line} {problem}.")
+    return boxes
+
+
+def _search(path: Path) -> Array:
+    return search_boxes(read_image(path).pixels)
