@@ -2,10 +2,10 @@
 
 import csv
 import json
+import os
 import pickle
 import pickletools
 import tracemalloc
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -245,7 +245,8 @@ def test_ids_and_order_are_never_guessed(selsearch, job, tmp_path, format):
     ("names", "lines", "format", "status", "message"),
     [
         (["1.jpg"], "1\n2\n", "mmdet2", 1, "lacks 1 of the 2 images"),
-        (["a/1.jpg", "b/1.jpg"], "1\n", "mmdet2", 1, "Both a/1.jpg and b/1.jpg"),
+        (["a/1.jpg", "b/1.jpg"], "1\n", "mmdet2", 1, "Both photos/a/1.jpg and photos/b/1.jpg"),
+        (["1.jpg", "2.jpg"], "photos/1.jpg\nval/2.jpg\n", "mmdet2", 1, "1 of the 2 images"),
         (["cat.jpg"], "cat\n", "wetectron", 1, "'cat' is none"),
         (["01.jpg", "1.jpg"], "01\n1\n", "detectron", 1, "01.jpg and 1.jpg would both be '1'"),
         (["a.jpg", "a.png"], "a.jpg\na.png\n", "detectron2", 1, "would both be 'a'"),
@@ -285,6 +286,12 @@ def test_mmdet3_keys_follow_a_renamed_folder(selsearch, tmp_path):
     (tmp_path / "val2017").mkdir()
     selsearch("export", file, "--format", "mmdet3", "--images", tmp_path / "val2017", "-o", out)
     assert list(unpickled(out)) == ["val2017/a.jpg", "sub/b.jpg"]
+
+
+def test_a_file_name_that_is_not_utf8_is_keyed_as_the_loader_lists_it(selsearch, tmp_path):
+    file = named(tmp_path / "p.h5", r"caf\xe9.jpg")
+    selsearch("export", file, "--format", "soco", "-o", tmp_path / "out.json")
+    assert list(json.loads((tmp_path / "out.json").read_text())) == [os.fsdecode(b"caf\xe9")]
 
 
 def test_csv_names_stay_text(selsearch, tmp_path):
@@ -352,7 +359,7 @@ def test_too_many_boxes_for_a_mat_file(selsearch, job, tmp_path, monkeypatch):
 def test_memory_stays_below_the_size_of_the_export(tmp_path, format):
     names = [f"{n:04}.jpg" for n in range(400)]
     file = named(tmp_path / "p.h5", *names, boxes=[[1, 2, 30, 40]] * 5000)
-    listed, out = Path(tmp_path, "list.txt"), tmp_path / "out"
+    listed, out = tmp_path / "list.txt", tmp_path / "out"
     listed.write_text("\n".join(names))
     with open_proposals(file) as opened:
         tracemalloc.start()

@@ -187,6 +187,14 @@ def test_images_that_moved_or_changed(selsearch, job):
     assert "400×200" in result.stderr
 
 
+def test_an_image_edited_after_the_search_is_pointed_out(selsearch, job):
+    searched, source = job.file.with_name("run.h5"), job.folder / "trips/a.png"
+    selsearch("run", source, "-c", "single", "-j", 1, "-o", searched)
+    assert "changed" not in selsearch("show", searched, "a", "-o", job.out).stderr
+    Image.new("RGB", (400, 200)).save(source)
+    assert "has changed" in selsearch("show", searched, "a", "-o", job.out).stderr
+
+
 @pytest.fixture
 def report(selsearch, job):
     path = job.out.with_suffix(".html")

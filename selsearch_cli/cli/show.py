@@ -55,32 +55,31 @@ def command(
       selsearch show photos.h5 trips/0001.jpg --levels -o levels.png
       selsearch show voc.h5 000005 --voc VOC2007 -o best.png
     """
-    from selsearch_cli.errors import SelsearchError, UsageError
+    from selsearch_cli.errors import UsageError
     from selsearch_cli.store.reader import open_proposals
-    from selsearch_cli.view import drawing, pictures, sources
+    from selsearch_cli.view import drawing, pictures
     from selsearch_cli.view.outputs import check_not_input
+    from selsearch_cli.view.sources import StoredImage
 
     levels = levels or hierarchy is not None
     if masks + levels + bool(voc or coco) > 1:
         raise UsageError("Choose one kind of picture: --masks, --levels, or --voc or --coco.")
     with open_proposals(proposals) as file:
-        position = sources.find_image(file, name)
-        if error := file.errors[position]:
-            raise SelsearchError(f"{name} failed in the search, so it has no boxes: {error}")
-        check_not_input(output, [proposals, coco, sources.source_path(file, position, images)])
+        stored = StoredImage(file, name, images)
+        check_not_input(output, [proposals, coco, stored.path])
         drawing.check_picture_path(output, overwrite)
-        image = sources.source_pixels(file, position, images)
+        image = stored.pixels()
         if voc or coco:
-            annotated = sources.annotations(file, position, voc, coco)
-            picture = pictures.best_boxes_picture(image, file.read(position, top).boxes, annotated)
+            annotated = stored.annotations(voc, coco)
+            picture = pictures.best_boxes_picture(image, stored.proposals(top).boxes, annotated)
         elif levels:
             index = pictures.chosen_hierarchy(file.config, hierarchy)
-            picture = pictures.levels_picture(image, file.read(position), index)
+            picture = pictures.levels_picture(image, stored.proposals(), index)
             settings = file.config.hierarchies[index]._asdict().items()
             log.info("Hierarchy %d: %s.", index, ", ".join(f"{k} {v}" for k, v in settings))
         elif masks:
-            picture = pictures.masks_picture(image, file.read(position, top or MASKS))
+            picture = pictures.masks_picture(image, stored.proposals(top or MASKS))
         else:
-            picture = pictures.boxes_picture(image, file.read(position, top or BOXES).boxes)
+            picture = pictures.boxes_picture(image, stored.proposals(top or BOXES).boxes)
     drawing.save_picture(output, picture, overwrite)
     log.info("Wrote %s.", output)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from selsearch_cli.arrays import Array
-from selsearch_cli.store.names import to_path
 
 _PROTOCOL = 2  # the newest that Python 2, and so Detectron, can load
 _PICKLE_OPENING = b"\x80\x02U\x09selsearch0"  # the protocol; then a string, pushed and popped
@@ -129,7 +128,7 @@ def _write_mat(path: Path, cells: Cells) -> None:
 
 def _write_npy_files(folder: Path, arrays: Pairs) -> None:
     for name, array in arrays.items:
-        with (folder / f"{to_path(name)}.npy").open("xb") as file:  # a disk may ignore letter case
+        with (folder / f"{name}.npy").open("xb") as file:  # a disk may ignore letter case
             np.save(file, array)
 
 

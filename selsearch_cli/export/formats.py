@@ -13,6 +13,7 @@ from selsearch_cli.export.containers import CSV, JSON, MAT, NPYS, PICKLE, Cells,
 from selsearch_cli.export.conversions import exclusive, inclusive, matlab
 from selsearch_cli.export.slots import Key, Slot
 from selsearch_cli.proposals import as_xywh
+from selsearch_cli.store.names import to_path
 
 
 class Image(NamedTuple):
@@ -71,11 +72,11 @@ def _number_id(slot: Slot) -> Key:
 def _folder_and_file(slot: Slot) -> Key:
     if "/" not in slot.path:
         raise SelsearchError("This format needs the name of the images' folder. Give --images.")
-    return "/".join(slot.path.split("/")[-2:])
+    return to_path("/".join(slot.path.split("/")[-2:]))
 
 
 def _up_to_first_dot(slot: Slot) -> Key:
-    return slot.path.rpartition("/")[2].partition(".")[0]
+    return to_path(slot.path.rpartition("/")[2].partition(".")[0])
 
 
 def _name(slot: Slot) -> Key:

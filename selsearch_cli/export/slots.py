@@ -21,8 +21,8 @@ Key = int | str
 class Slot(NamedTuple):
     """The stored image at `position`. `path` is its name after that of the image folder.
 
-    `listed` is its line in a list, without suffix. `annotated_unturned` says that the COCO file
-    describes its pixels as they are stored, before their EXIF turn.
+    `listed` is its line in a list, without suffix. `annotated_frame` is "stored" if the COCO file
+    describes its pixels as they are before their EXIF turn.
     """
 
     position: int
@@ -30,7 +30,7 @@ class Slot(NamedTuple):
     path: str
     listed: str | None = None
     coco_id: Key | None = None
-    annotated_unturned: bool = False
+    annotated_frame: str = "displayed"
 
 
 def all_slots(file: ProposalFile, images: Path | None) -> list[Slot]:
@@ -51,17 +51,17 @@ def listed_slots(file: ProposalFile, images: Path | None, image_list: Path) -> l
 
 def coco_slots(file: ProposalFile, images: Path | None, dataset: "CocoDataset") -> list[Slot]:
     slots = _matched(file, images, dataset.names, dataset.source)
-    unturned = {}  # known only where the turn changes the image's size
+    frames = {}  # known only where the turn changes the image's size
     for index, (slot, stated) in enumerate(zip(slots, dataset.sizes, strict=True)):
         size = int(file.widths[slot.position]), int(file.heights[slot.position])
         swaps = file.orientations[slot.position] in TRANSPOSING and size[0] != size[1]
         if swaps and stated in (size, size[::-1]):
-            unturned[index] = stated != size
+            frames[index] = "displayed" if stated == size else "stored"
         elif stated not in (size, (0, 0)) and not file.errors[slot.position]:
             dataset.check_size(dataset[index], *size)
-    usually = 2 * sum(unturned.values()) > len(unturned)
+    usual = max(("displayed", "stored"), key=list(frames.values()).count)
     return [
-        slot._replace(coco_id=dataset.ids[index], annotated_unturned=unturned.get(index, usually))
+        slot._replace(coco_id=dataset.ids[index], annotated_frame=frames.get(index, usual))
         for index, slot in enumerate(slots)
     ]
 
@@ -74,12 +74,15 @@ def _matched(
     found = {slot.name: slot for slot in slots}
     distinct = list(dict.fromkeys(entries))
     if not found.keys() >= set(distinct):
-        matches = zip(match_names(file.names, distinct, source), slots, strict=True)
+        # With the folder's name in front, "val/1.jpg" does not pass for the 1.jpg of "train".
+        paths = [slot.path for slot in slots]
+        matches = zip(match_names(paths, distinct, source), slots, strict=True)
         found = {distinct[index]: slot for index, slot in matches if index is not None}
     if missing := [entry for entry in distinct if entry not in found]:
         raise SelsearchError(
             f"{file.path} lacks {len(missing):,} of the {len(distinct):,} images in {source}, "
-            f"such as {missing[0][:200]!r}. Add them with `selsearch run`, or list fewer."
+            f"such as {missing[0][:200]!r}. Add them with `selsearch run`, list fewer or, "
+            "if their folder was renamed, give it with --images."
         )
     return [found[entry] for entry in entries]
 

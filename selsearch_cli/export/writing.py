@@ -59,7 +59,7 @@ def export(
         slots = listed_slots(file, images, image_list) if image_list else all_slots(file, images)
     by_key = _by_key(slots, format, format_name)
     positions = [slot.position for slot in by_key.values()]
-    n_boxes = int(file.box_counts[positions].clip(0, min(top or 2**62, 2**62)).sum())
+    n_boxes = int(file.box_counts[positions].clip(0, top).sum())
     if format.container is MAT:
         _check_for_fast_rcnn(file, positions, n_boxes)
 
@@ -67,10 +67,8 @@ def export(
         records = progress(file.records(positions, top, regions=False), len(positions), "Exporting")
         for (key, slot), record in zip(by_key.items(), records, strict=True):
             boxes = record.boxes
-            stored = (
-                slot.annotated_unturned if format.frame == "annotated" else format.frame == "stored"
-            )
-            if stored and record.orientation != 1:
+            frame = slot.annotated_frame if format.frame == "annotated" else format.frame
+            if frame == "stored" and record.orientation != 1:
                 boxes = unturned(boxes, record.width, record.height, record.orientation)
             yield Image(key, format.convert(boxes), record.scores)
 

@@ -24,7 +24,7 @@ from selsearch_cli.store.reader import ProposalFile
 from selsearch_cli.view.box_plots import box_figure
 from selsearch_cli.view.drawing import GREEN, PALETTE, RED, Canvas
 from selsearch_cli.view.plots import as_picture, score_figure
-from selsearch_cli.view.sources import source_pixels
+from selsearch_cli.view.sources import StoredImage
 
 if TYPE_CHECKING:
     from selsearch_cli.evaluation.scoring import Scores
@@ -57,6 +57,7 @@ def write_report(
         "file": file,
         "counts": _counts(file),
         "failures": _failures(file),
+        "n_with_boxes": len(sample),
         "n_plotted": len(plotted),
         "box_plots": _plot(box_figure(file.box_counts, file.scan(plotted))),
         "gallery": list(_gallery(file, sorted(sample[:GALLERY_IMAGES].tolist()), photos)),
@@ -66,7 +67,7 @@ def write_report(
         "absent": photos.absent,
     }
     if photos.absent:
-        log.warning("%d pictures are left blank. %s", len(photos.absent), photos.absent[0])
+        log.warning("Some pictures are blank. %s", photos.absent[0])
     templates = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -83,13 +84,13 @@ class _Photos:
         self._file, self._images = file, images
         self.absent: list[str] = []
 
-    def __getitem__(self, position: int) -> Array:
+    def __getitem__(self, name: str) -> Array:
+        stored = StoredImage(self._file, name, self._images)
         try:
-            return source_pixels(self._file, position, self._images)
+            return stored.pixels()
         except SelsearchError as error:
             self.absent.append(str(error))
-            size = self._file.heights[position], self._file.widths[position]
-            return np.full((*size, 3), 90, np.uint8)
+            return np.full((stored.height, stored.width, 3), 90, np.uint8)
 
 
 def _counts(file: ProposalFile) -> dict[str, str]:
@@ -120,14 +121,14 @@ def _failures(file: ProposalFile) -> list[dict[str, Any]]:
 
 def _gallery(file: ProposalFile, positions: list[int], photos: _Photos) -> Iterator[dict[str, Any]]:
     for position in positions:
-        found = file.read(position, SLIDER_STEPS[-1])
+        name, found = file.names[position], file.read(position, SLIDER_STEPS[-1])
         yield {
-            "name": file.names[position],
+            "name": name,
             "width": found.width,
             "height": found.height,
             "count": int(file.box_counts[position]),
             "boxes": ",".join(map(str, found.xywh.ravel().tolist())),
-            "picture": _embedded(Canvas(photos[position], GALLERY_SIDE).picture, "jpeg"),
+            "picture": _embedded(Canvas(photos[name], GALLERY_SIDE).picture, "jpeg"),
         }
 
 
@@ -152,7 +153,7 @@ def _worst_misses(
     firsts = np.sort(np.unique(scores.image[order], return_index=True)[1])
     for index in order[firsts[:MISSES]]:
         name, box = scores.names[scores.image[index]], scores.boxes[index]
-        image = photos[file.names.index(name)]
+        image = photos[name]
         x0, y0, x1, y1 = _window(box, image.shape[1], image.shape[0])
         corner = np.array([x0, y0, x0, y0])
         canvas = Canvas(image[y0:y1, x0:x1], MISS_SIDE)
