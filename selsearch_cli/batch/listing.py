@@ -5,7 +5,6 @@ import os
 import posixpath
 import re
 import stat
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -18,7 +17,7 @@ from selsearch_cli.store.names import to_name, to_path
 
 MAX_LIST_BYTES = 2 << 30
 MAX_LOOPS = 10_000  # folders that all link to each other have a factorial number of paths
-_LABEL = re.compile(r"(?:(?:\s*[,;]\s*|\s+)[-+]?\d+(?:\.\d+)?)+$|\s*\t.*")
+_LABEL = re.compile(r"[\s,;][-+]?\d+(?:\.\d+)?$|\t.*")
 _AFTER_FILE_NAME = re.compile(
     rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})[\"']?[\s,;].*", re.IGNORECASE
 )
@@ -81,8 +80,7 @@ def list_images(
 
 
 def shard_of(stem: bytes, total: int) -> int:
-    # CRC-32 alone is linear, which would send numbered names to the shards in patterns.
-    return (zlib.crc32(stem) * 0x9E3779B1 % 2**32) * total >> 32
+    return int.from_bytes(hashlib.sha256(stem).digest()[:8], "big") % total
 
 
 def read_list(path: Path, is_known: Callable[[str], object]) -> list[str]:
@@ -115,7 +113,7 @@ def read_list(path: Path, is_known: Callable[[str], object]) -> list[str]:
 
 
 def _tidy(line: str) -> str:
-    path = line.strip('"').replace("\\", "/")
+    path = line.strip(' ,;"').replace("\\", "/")
     if "/" in path:
         path = posixpath.normpath(path)
     return path if path.isascii() else path.encode(errors="surrogateescape").decode(
@@ -188,7 +186,8 @@ def _walked(root: Path, inputs: Sequence[Path]) -> tuple[list[str], int]:
 
 def _walk(top: Path, prefix: str) -> tuple[list[str], int]:
     """Follows links, except to a folder that holds the link."""
-    names, n_skipped, n_loops = [], 0, 0
+    names: list[str] = []
+    n_skipped = n_loops = 0
     pending = [(str(top), prefix, frozenset(map(_identity, top.resolve().parents)))]
     while pending:
         folder, prefix, above = pending.pop()

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import multiprocessing.resource_tracker
 import os
 import pickle
 import signal
@@ -49,7 +50,7 @@ class _Lost(Exception):
 
 
 class Worker:
-    """Applies one function to batches of items. Use it from one thread; `stop` it from any.
+    """Applies one function to batches of items. Use it from a thread other than the main one.
 
     Each worker has a pipe of its own. In a shared queue, as in joblib's `Parallel`, one death
     ends all work in flight, and does not say whose item it was.
@@ -97,7 +98,7 @@ class Worker:
             return Failure(str(lost))
 
     def _spawn(self) -> None:
-        from joblib.externals.loky.backend import get_context
+        from joblib.externals.loky.backend import get_context, resource_tracker
 
         with _starting:
             if self._stopped:
@@ -110,6 +111,11 @@ class Worker:
                 env=dict.fromkeys(_THREAD_LIMITS, str(self._threads)),
                 daemon=True,
             )
+            # A child inherits this thread's mask, so Ctrl-C cannot break into its imports.
+            # The two trackers, which loky would start next, would undo the mask.
+            resource_tracker.ensure_running()
+            multiprocessing.resource_tracker.ensure_running()
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             with theirs:
                 process.start()
             self._process = process
@@ -157,7 +163,6 @@ def _cause_of_death(status: int) -> str:
 
 def _serve(pipe: Connection, parent: int, log_level: int) -> None:
     """The first request is the function. Each later one is a batch, or a function to call."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     if sys.platform == "linux":  # works even if a library hangs while it holds the GIL
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()

@@ -72,7 +72,7 @@ def _encode(labels: Array, width: int) -> tuple[Array, Array]:
     spelt = np.empty(n_places, np.uint32)
     n_events = n_spelt = done = fresh = 0
     for place in places[:n_places]:
-        i = np.int64(place)
+        i: Any = np.int64(place)
         gap = i - done
         while gap >= GAPS:
             skipped = min(gap // GAPS, GAPS)
@@ -96,7 +96,7 @@ def _decode(events: Array, spelt: Array, n: int, width: int) -> Array:
     n_spelt = done = fresh = 0
     for event in events:
         kind, gap = event >> GAP_BITS, np.int64(event & GAPS - 1)
-        end = done + ((gap + 1) * GAPS if kind == SKIP else gap)
+        end: Any = done + ((gap + 1) * GAPS if kind == SKIP else gap)
         if end >= n or (kind == SPELT and n_spelt == len(spelt)):
             raise ValueError("the events do not fit the label map")
         for i in range(done, end):
