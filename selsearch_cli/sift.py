@@ -30,7 +30,7 @@ def cell_side(sigma: float) -> int:
 
 def grid_shape(height: int, width: int, step: int) -> tuple[int, int]:
     """Rows and columns of the points whose centres, (index + 0.5) × step, lie in the image."""
-    return max(1, (height + step // 2) // step), max(1, (width + step // 2) // step)
+    return max(1, math.ceil(height / step - 0.5)), max(1, math.ceil(width / step - 0.5))
 
 
 class DenseSift:

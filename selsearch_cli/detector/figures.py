@@ -1,0 +1,93 @@
+"""Plots of a detector's accuracy, and pictures of its detections."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from selsearch_cli.batch.listing import Listing
+from selsearch_cli.datasets.names import match_names
+from selsearch_cli.detector.assessment import Assessment
+from selsearch_cli.detector.detections import DetectionFile
+from selsearch_cli.detector.precision import HIT, IGNORED, MISS, Curve, mean_precision
+from selsearch_cli.errors import SelsearchError
+from selsearch_cli.images import read_image
+from selsearch_cli.view import drawing
+from selsearch_cli.view.plots import MAX_CLASSES, _literal, as_picture
+
+BEST_A_CLASS = 6
+_INKS = {HIT: drawing.GREEN, MISS: drawing.RED, IGNORED: drawing.WHITE}
+
+
+def precision_plot(curves: dict[str, Curve]) -> Image.Image:
+    """A panel of precision against recall for each class."""
+    shown = list(curves.items())[:MAX_CLASSES]
+    columns = math.ceil(math.sqrt(len(shown)))
+    rows = math.ceil(len(shown) / columns)
+    figure = Figure(figsize=(2.4 * columns + 1, 2.1 * rows + 1), dpi=100, layout="constrained")
+    for place, (name, curve) in enumerate(shown, 1):
+        axes = figure.add_subplot(rows, columns, place, xlim=(0, 1), ylim=(0, 1.02))
+        axes.plot(curve.recall, curve.precision)
+        axes.set_title(f"{_literal(name, 16)}: {curve.average():.3f}", fontsize=10)
+        axes.grid(alpha=0.3)
+    part = f" (the first {len(shown)} of {len(curves)} classes)" * (len(shown) < len(curves))
+    figure.suptitle(f"11-point mAP {mean_precision(curves):.3f}{part}")
+    figure.supxlabel("Recall")
+    figure.supylabel("Precision")
+    return as_picture(figure)
+
+
+def proposal_count_plot(points: Sequence[dict[str, float]]) -> Image.Image:
+    """The paper's Figure 9."""
+    figure = Figure(figsize=(7, 4.5), dpi=110, layout="constrained")
+    axes = figure.add_subplot(xlabel="Proposals an image", ylabel="11-point mAP")
+    counts = [point["proposals"] for point in points]
+    for key, label in (("map_with_truth", "With the true boxes"), ("map", "Proposals alone")):
+        axes.plot(counts, [point[key] for point in points], marker="o", label=label)
+    axes.set_ylim(bottom=0)
+    axes.grid(alpha=0.3)
+    axes.legend(frameon=False)
+    return as_picture(figure)
+
+
+def best_by_class(assessment: Assessment, paths: Sequence[Path]) -> Image.Image:
+    """Each class's best-scoring detections: green if right, red if wrong, white if ignored."""
+    labels, scores, outcomes = map(np.concatenate, zip(*assessment.judged, strict=True))
+    boxes = np.vstack([found.boxes for found in assessment.found])
+    images = np.repeat(np.arange(len(paths)), [len(found.boxes) for found in assessment.found])
+    order = np.argsort(-scores, kind="stable")
+    pictures, captions = [], []
+    for label, name in enumerate(assessment.classes[:-1][:MAX_CLASSES]):
+        best = order[labels[order] == label][:BEST_A_CLASS]
+        for i in best:
+            canvas = drawing.Canvas(read_image(paths[images[i]]).pixels, 200)
+            pictures.append(canvas.boxes(boxes[i], colours=_INKS[outcomes[i]]).picture)
+            captions.append(f"{name[:16]} {scores[i]:.2f}")
+        pictures += [Image.new("RGB", (1, 1), drawing.WHITE)] * (BEST_A_CLASS - len(best))
+        captions += [""] * (BEST_A_CLASS - len(best))
+    return drawing.contact_sheet(pictures, captions, BEST_A_CLASS)
+
+
+def best_images(file: DetectionFile, listing: Listing, min_score: float, count: int) -> Image.Image:
+    """The `count` listed images whose best detections score highest, in a colour for each class."""
+    stored = list(file.by_image)
+    matches = zip(listing.names, match_names(listing.names, stored, file.path), strict=True)
+    found = {name: file.by_image[stored[i]] for name, i in matches if i is not None}
+    if not found:
+        raise SelsearchError(
+            f"{file.path} has no detection in any of these images, such as {listing.names[0]}. "
+            "Give the images that the detector ran on."
+        )
+    names = sorted(found, key=lambda name: -found[name].scores[0])[:count]
+    pictures = []
+    for name in names:
+        boxes, labels, scores = (column[found[name].scores >= min_score] for column in found[name])
+        texts = [
+            f"{file.classes[i][:30]} {score:.2f}" for i, score in zip(labels, scores, strict=True)
+        ]
+        canvas = drawing.Canvas(read_image(listing.path(name)).pixels, 400 if names[1:] else 900)
+        pictures.append(canvas.boxes(boxes, texts, list(map(drawing.colour, labels))).picture)
+    return drawing.contact_sheet(pictures, [name[-45:] for name in names])

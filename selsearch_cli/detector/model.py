@@ -1,0 +1,165 @@
+"""A trained detector, and its file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+
+from selsearch_cli import api
+from selsearch_cli.arrays import Array
+from selsearch_cli.boxes import overlaps, suppress
+from selsearch_cli.detector.config import DetectorConfig, parse_detector_config
+from selsearch_cli.detector.pyramid import LANES, Pyramid
+from selsearch_cli.detector.words import Codebook, to_grid, word_maps
+from selsearch_cli.errors import SelsearchError, UsageError
+from selsearch_cli.files import create_versioned, open_versioned
+from selsearch_cli.images import as_rgb
+
+KIND, FORMAT_VERSION = "detector model", 1
+DEFAULT_TOP = 100
+
+
+class Detections(NamedTuple):
+    """One image's detections, best first. A score of 0 is the SVM's boundary."""
+
+    boxes: Array  # (n, 4)
+    labels: Array  # (n,) indices into the model's classes
+    scores: Array  # (n,) float32
+
+
+class Classifiers(NamedTuple):
+    """Class c's f_d at knot k is `table[d, k, c] * knot_scales[k] * class_scales[c]`."""
+
+    table: Array  # (n_dimensions + LANES, n_knots, n_classes) int8; the last rows are padding
+    knot_scales: Array
+    class_scales: Array
+    biases: Array
+
+    @classmethod
+    def rounded(
+        cls, tables: Sequence[Array], biases: Sequence[float], pyramid: Pyramid
+    ) -> "Classifiers":
+        """From the solver's float tables. At a byte a weight, far more stay in the cache."""
+        peaks = np.array([np.abs(table).max(axis=0) for table in tables]).clip(1e-20)
+        knot_scales = (peaks / peaks.max(axis=1, keepdims=True)).mean(axis=0)
+        class_scales = (peaks / knot_scales).max(axis=1) / 127
+        by_class = [
+            np.rint(table / (knot_scales * scale)).astype(np.int8)
+            for table, scale in zip(tables, class_scales, strict=True)
+        ]
+        table = np.pad(pyramid.unfolded(np.stack(by_class, axis=2)), ((0, LANES), (0, 0), (0, 0)))
+        return cls(table, knot_scales, class_scales, np.array(biases, np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    config: DetectorConfig
+    classes: tuple[str, ...]
+    codebooks: tuple[Codebook, ...]
+    classifiers: Classifiers
+
+    def detect(
+        self, image: Array, boxes: Array | None = None, top: int = DEFAULT_TOP
+    ) -> Detections:
+        """The best `top` detections in an RGB or grey array, among `boxes` or its own proposals."""
+        pixels, config = as_rgb(image), self.config
+        if boxes is None:
+            boxes = api.propose(pixels, config.proposals, top=config.top, regions=False).boxes
+        boxes = np.asarray(boxes)
+        if boxes.shape[1:] != (4,) or not np.isfinite(boxes).all() or top < 1:
+            raise UsageError("Give boxes as finite rows of x0, y0, x1, y1, and a top of 1 or more.")
+        return self.select(boxes, self.scores(pixels, boxes), top)
+
+    def scores(self, pixels: Array, boxes: Array) -> Array:
+        """(n, n_classes) float32 for (n, 4) boxes of an (h, w, 3) uint8 RGB image."""
+        on_grid = to_grid(boxes, pixels.shape[1], pixels.shape[0], self.config)
+        return self.grid_scores(word_maps(pixels, self.codebooks, self.config), on_grid)
+
+    def grid_scores(self, maps: Array, boxes: Array) -> Array:
+        table, knot_scales, class_scales, biases = self.classifiers
+        return self._pyramid.sums(maps, boxes, table, knot_scales) * class_scales + biases
+
+    def select(self, boxes: Array, scores: Array, top: int = DEFAULT_TOP) -> Detections:
+        """The best `top` boxes and classes that no better box of their class suppresses."""
+        flat, considered = scores.ravel(), 16 * top
+        while True:
+            least = (
+                np.partition(flat, -considered)[-considered] if considered < len(flat) else -np.inf
+            )
+            best = np.flatnonzero(flat >= least)
+            rows, labels = np.divmod(
+                best[np.argsort(-flat[best], kind="stable")], len(self.classes)
+            )
+            kept = self._suppress(boxes[rows], labels, top)
+            if len(kept) == top or considered >= len(flat):
+                break
+            considered *= 4
+        found = Detections(boxes[rows[kept]], labels[kept], scores[rows[kept], labels[kept]])
+        return self._voted(found, boxes, scores) if self.config.voting and len(kept) else found
+
+    def _voted(self, found: Detections, boxes: Array, scores: Array) -> Detections:
+        """Move each detection to the mean of the boxes that it suppressed, weighted by score."""
+        lead = np.maximum(found.scores[:, None] - scores.T[found.labels], 0)
+        near = overlaps(found.boxes, boxes) >= self.config.suppression
+        votes = near * np.exp(-lead / self.config.voting)
+        means = (votes @ boxes + 1e-9 * found.boxes) / (votes.sum(axis=1, keepdims=True) + 1e-9)
+        moved = np.floor(means + 0.5).astype(boxes.dtype)
+        kept = self._suppress(moved, found.labels, len(moved))
+        return Detections(moved[kept], found.labels[kept], found.scores[kept])
+
+    def _suppress(self, boxes: Array, labels: Array, top: int) -> Array:
+        """Each class is shifted to a place of its own, so that one pass serves them all."""
+        shifts = labels[:, None] * (2 * np.abs(boxes, dtype=np.float64).max(initial=0) + 1)
+        return suppress(boxes + shifts, self.config.suppression, top)
+
+    @cached_property
+    def _pyramid(self) -> Pyramid:
+        return Pyramid(self.config)
+
+    def save(self, path: Path) -> None:
+        with create_versioned(path, KIND, FORMAT_VERSION) as file:
+            file.attrs["config"] = self.config.to_yaml()
+            file["classes"] = np.array(self.classes, h5py.string_dtype())
+            for index, codebook in enumerate(self.codebooks):
+                file.create_group(f"codebooks/{index}").update(codebook._asdict())
+            unpadded = self.classifiers._replace(table=self.classifiers.table[:-LANES])
+            file.create_group("classifiers").update(unpadded._asdict())
+
+
+def load_detector(path: str | Path) -> Detector:
+    """Read a model that `selsearch detector train` wrote."""
+    with open_versioned(Path(path), KIND, FORMAT_VERSION) as file:
+        try:
+            config = parse_detector_config(file.attrs["config"], "its config")
+            classes = tuple(file["classes"].asstr())
+            groups = (file[f"codebooks/{index}"] for index in range(len(config.descriptors)))
+            codebooks = tuple(_read_codebook(group, config) for group in groups)
+            classifiers = _read_classifiers(file["classifiers"], config, len(classes))
+        except (KeyError, TypeError, ValueError, OSError) as error:
+            raise SelsearchError(f"{path} is damaged: {error}. Copy or train it again.") from error
+    return Detector(config, classes, codebooks, classifiers)
+
+
+# Kernels check no index, so these two hold the shapes to what the config implies.
+
+
+def _read_codebook(group: h5py.Group, config: DetectorConfig) -> Codebook:
+    codebook = Codebook(*(group[name][()] for name in Codebook._fields))
+    tree = config.branches, config.words // config.branches
+    if len(codebook.branches) != tree[0] or codebook.leaves.shape[:2] != tree:
+        raise ValueError("a codebook does not fit its config")
+    return codebook
+
+
+def _read_classifiers(group: h5py.Group, config: DetectorConfig, n_classes: int) -> Classifiers:
+    shape = config.dimensions, len(config.knots), n_classes
+    stored = [group[name] for name in Classifiers._fields]
+    if [one.shape for one in stored] != [shape, shape[1:2], shape[2:], shape[2:]]:
+        raise ValueError("its classifiers do not fit its config")
+    table = np.zeros((shape[0] + LANES, *shape[1:]), np.int8)
+    stored[0].read_direct(table[:-LANES])
+    return Classifiers(table, *(one[()].astype(np.float32) for one in stored[1:]))
