@@ -17,6 +17,7 @@ from selsearch_cli.search.scaling import scaled_size
 from selsearch_cli.sift import DIRECTIONS, LENGTH, keypoint_sift
 
 WORKING_SIDE = 224
+ZOOMS = (1, 1.5, 2.25)  # the whole image, and closer views of its middle for a small object
 MOST_FEATURES = 100
 RADII = (7, 20)
 STRIDE = 2
@@ -24,12 +25,32 @@ PATCH_RADII = 2  # a descriptor reaches this many radii from its keypoint
 DESCRIPTOR_LENGTH = LENGTH // 2
 
 
-class Features(NamedTuple):
-    """N images' features, most salient first, padded with zeros.
+class View(NamedTuple):
+    """One view of each of N images, with its features most salient first, padded with zeros.
 
-    `places` (N, F, 2) from the image's middle, `radii` (N, F) and `sizes` (N, 2) are in working
-    pixels. `descriptors` is (N, F, D). `full_sizes` (N, 2) are the images' own widths and heights.
+    `places` (N, F, 2) from the middle, `radii` (N, F) and `sizes` (N, 2) are in the view's pixels.
+    `descriptors` is (N, F, D). `full_sizes` (N, 2) are the images' own widths and heights.
     """
+
+    places: Array
+    radii: Array
+    descriptors: Array
+    sizes: Array
+    full_sizes: Array
+    zooms: Array
+
+    @property
+    def scenes(self) -> Scenes:
+        return Scenes(self.places, self.radii > 0, self.sizes)
+
+    def to_full_size(self, places: Array) -> Array:
+        """(N, n, 2) places as pixels of the full-size images, from their top left corners."""
+        spans = self.sizes * self.zooms[:, None]
+        return (places / spans[:, None] + 0.5) * self.full_sizes[:, None]
+
+
+class Features(NamedTuple):
+    """All views of N images: `View`'s fields, the first three with a second axis for the zoom."""
 
     places: Array
     radii: Array
@@ -41,17 +62,15 @@ class Features(NamedTuple):
     def join(cls, batches: Sequence[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
-    def take(self, images: Array | slice, n_features: int | None = None) -> "Features":
-        places, radii, descriptors = (field[images, :n_features] for field in self[:3])
-        return Features(places, radii, descriptors, self.sizes[images], self.full_sizes[images])
+    def take(self, images: Array | slice) -> "Features":
+        return Features(*(field[images] for field in self))
 
-    @property
-    def scenes(self) -> Scenes:
-        return Scenes(self.places, self.radii > 0, self.sizes)
-
-    def to_full_size(self, places: Array) -> Array:
-        """(N, n, 2) places as pixels of the full-size images, from their top left corners."""
-        return (places / self.sizes[:, None] + 0.5) * self.full_sizes[:, None]
+    def view(self, number: int | Array, n_features: int) -> View:
+        """The view at `ZOOMS[number]`. An array of numbers gives each image its own."""
+        images = np.arange(len(self.sizes))
+        places, radii, descriptors = (field[images, number, :n_features] for field in self[:3])
+        zooms = np.broadcast_to(np.take(ZOOMS, number), images.shape)
+        return View(places, radii, descriptors, self.sizes, self.full_sizes, zooms)
 
 
 def at_working_size(pixels: Array) -> Array:
@@ -74,22 +93,31 @@ def reshaped(rgb: Array, size: tuple[int, int]) -> Array:
 def extract(rgb: Array) -> Features:
     """The features of one (h, w, 3) uint8 image, as a batch of one."""
     grey = at_working_size(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY))
-    size = np.array(grey.shape[::-1])
+    # Closer views come from the working image, so that a large file gives them no more detail.
+    views = [_describe(_zoomed(grey, zoom)) for zoom in ZOOMS]
+    fields = *zip(*views, strict=True), grey.shape[::-1], rgb.shape[1::-1]
+    return Features(*(np.array([field]) for field in fields))
+
+
+def _zoomed(grey: Array, zoom: float) -> Array:
+    image, margin = Image.fromarray(grey), (1 - 1 / zoom) / 2
+    width, height = image.size
+    crop = margin * width, margin * height, (1 - margin) * width, (1 - margin) * height
+    return np.asarray(image.resize(image.size, box=crop))
+
+
+def _describe(grey: Array) -> list[Array]:
+    """Places (F, 2), radii (F,) and descriptors (F, D), as float32."""
     keypoints = find_keypoints(grey, MOST_FEATURES, RADII, STRIDE)
     sift = keypoint_sift(grey, keypoints * (1, 1, PATCH_RADII), root=True)
     # Opposite directions are pooled: an object is as often lighter as darker than its surround.
     opposed = sift.reshape(-1, 2, DIRECTIONS // 2)
     descriptors = np.hypot(opposed[:, 0], opposed[:, 1]).reshape(-1, DESCRIPTOR_LENGTH)
-    return Features(
-        _padded(keypoints[:, :2] + 0.5 - size / 2),
-        _padded(keypoints[:, 2]),
-        _padded(descriptors),
-        size[None],
-        np.array([rgb.shape[1::-1]]),
-    )
+    places = keypoints[:, :2] + 0.5 - np.divide(grey.shape[::-1], 2)
+    return [_padded(field) for field in (places, keypoints[:, 2], descriptors)]
 
 
 def _padded(rows: Array) -> Array:
-    padded = np.zeros((1, MOST_FEATURES, *rows.shape[1:]), np.float32)
-    padded[0, : len(rows)] = rows
+    padded = np.zeros((MOST_FEATURES, *rows.shape[1:]), np.float32)
+    padded[: len(rows)] = rows
     return padded

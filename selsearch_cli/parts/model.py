@@ -11,13 +11,14 @@ from selsearch_cli.arrays import Array
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.parts.appearance import APPEARANCES, N_WORDS, Appearance
-from selsearch_cli.parts.features import Features, at_working_size
-from selsearch_cli.parts.inference import Layout, exact
+from selsearch_cli.parts.features import ZOOMS, Features, View, at_working_size
+from selsearch_cli.parts.inference import Layout, Posterior, exact
 from selsearch_cli.parts.learning import fit_parts
 
 FALSE_ALARMS = 0.02  # the share of the background images that may pass the threshold
 _OBJECT_WEIGHT = 0.5  # the most consistent parts, up to this share of all parts' weight
 _UNUSED_WEIGHT = 0.002
+_CLOSER_COST = 20.0  # nats; less lets the closer views raise false alarms
 _SURE = 0.8  # one doubtful keypoint far out would stretch the box
 
 
@@ -33,13 +34,14 @@ class Findings(NamedTuple):
     """What a model finds in N images.
 
     `scores` (N,) are log likelihood ratios. `centres` (N, 2) and `boxes` (N, 4) are in full-size
-    pixels. `roots` (N, 2) are the hidden centres in working pixels, from which the parts lie at
-    their means. `shares` (P, N, F) and `on_object` (N, F) say where each feature belongs.
+    pixels. The rest is of each image's best `view`: `roots` (N, 2) are the hidden centres, and
+    `shares` (P, N, F) and `on_object` (N, F) say where each feature belongs.
     """
 
     scores: Array
     centres: Array
     boxes: Array
+    view: View
     roots: Array
     shares: Array
     on_object: Array
@@ -58,30 +60,37 @@ class PartModel:
 
     def find(self, features: Features) -> Findings:
         """Score each image, and place the object in it. Inference is exact for either learner."""
-        features = features.take(slice(None), self.appearance.n_features)
-        scenes = features.scenes
-        looks = self.appearance.looks(self.appearance.encode(features.descriptors), scenes.real)
-        found = exact(self.layout, scenes, looks)
-        # The rival has the same layout but looks like background. Against a uniform one, any
-        # image whose keypoints fill the shape of the training images would score high.
-        rival = exact(self.layout, scenes, np.zeros_like(looks))
-        seen = scenes.real.any(1)
-        scores = np.where(seen, found.evidence - rival.evidence, 0)
+        n_features = self.appearance.n_features
+        by_view = np.array([self._score(features.view(i, n_features)) for i in range(len(ZOOMS))])
+        by_view[1:] -= np.where(features.radii[:, 1:].any(2).T, _CLOSER_COST, np.inf)
+        scores, view = by_view.max(0), features.view(by_view.argmax(0), n_features)
 
-        cells = scenes.cells()[np.arange(len(scores)), found.centres.argmax(1)]
-        roots = self._between_cells(cells, features.places, found.shares)
+        found = self._infer(view)
+        cells = view.scenes.cells()[np.arange(len(scores)), found.centres.argmax(1)]
+        roots = self._between_cells(cells, view.places, found.shares)
         means = roots[:, None] + self.layout.means[self.is_object]
         on_object = found.shares[self.is_object].sum(0) > _SURE
         points = np.concatenate(
-            [means, np.where(on_object[..., None], features.places, means[:, :1])], axis=1
+            [means, np.where(on_object[..., None], view.places, means[:, :1])], axis=1
         )
-        centres = features.to_full_size((means.min(1) + means.max(1))[:, None] / 2)[:, 0]
-        corners = features.to_full_size(np.stack([points.min(1), points.max(1)], axis=1))
+        centres = view.to_full_size((means.min(1) + means.max(1))[:, None] / 2)[:, 0]
+        corners = view.to_full_size(np.stack([points.min(1), points.max(1)], axis=1))
 
-        sizes = features.full_sizes
+        sizes, seen = view.full_sizes, view.radii.any(1)
         centres, boxes = centres.clip(0, sizes), _whole_pixels(corners, sizes)
         centres[~seen], boxes[~seen] = sizes[~seen] / 2, np.c_[0 * sizes, sizes][~seen]
-        return Findings(scores, centres, boxes, roots, found.shares, on_object)
+        return Findings(scores, centres, boxes, view, roots, found.shares, on_object)
+
+    def _infer(self, view: View) -> Posterior:
+        codes = self.appearance.encode(view.descriptors)
+        return exact(self.layout, view.scenes, self.appearance.looks(codes, view.scenes.real))
+
+    def _score(self, view: View) -> Array:
+        """The rival has the same layout, but looks like background. Against a uniform rival,
+        any image whose keypoints fill the shape of the training images would score high."""
+        found = self._infer(view)
+        rival = exact(self.layout, view.scenes, np.zeros_like(found.shares))
+        return np.where(view.radii.any(1), found.evidence - rival.evidence, 0)
 
     def _between_cells(self, cells: Array, places: Array, shares: Array) -> Array:
         """(N, 2): the most probable centre off the grid, given the object parts' features."""
@@ -98,8 +107,8 @@ class PartModel:
 def train(objects: Features, background: Features, recipe: Recipe) -> PartModel:
     """Learn from images that hold the object somewhere, and images that do not."""
     kind, rng = APPEARANCES[recipe.appearance], np.random.default_rng(recipe.seed)
-    objects, background = (one.take(slice(None), kind.n_features) for one in (objects, background))
-    descriptors = [one.descriptors[one.scenes.real] for one in (objects, background)]
+    whole, others = (one.view(0, kind.n_features) for one in (objects, background))
+    descriptors = [view.descriptors[view.scenes.real] for view in (whole, others)]
     for name, found in zip(("object", "background"), descriptors, strict=True):
         if len(found) < N_WORDS:
             raise SelsearchError(
@@ -108,9 +117,9 @@ def train(objects: Features, background: Features, recipe: Recipe) -> PartModel:
             )
     with threadpool_limits(1):  # sums then come out the same with any number of cores
         appearance = kind.learn(descriptors[0], descriptors[1], rng)
-        codes = appearance.encode(objects.descriptors)
+        codes = appearance.encode(whole.descriptors)
         layout, appearance, energy = fit_parts(
-            objects.scenes, codes, appearance, recipe.inference, rng
+            whole.scenes, codes, appearance, recipe.inference, rng
         )
         is_object = _object_parts(layout.weights, appearance.vagueness(layout.areas))
         model = PartModel(recipe, layout, appearance, is_object, 0.0, energy)

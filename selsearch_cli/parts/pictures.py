@@ -11,7 +11,7 @@ from PIL import Image
 
 from selsearch_cli.arrays import Array
 from selsearch_cli.images import read_image
-from selsearch_cli.parts.features import PATCH_RADII, Features, at_working_size, extract
+from selsearch_cli.parts.features import PATCH_RADII, View, at_working_size, extract
 from selsearch_cli.parts.folders import Reader
 from selsearch_cli.parts.model import PartModel
 from selsearch_cli.view.drawing import GREEN, RED, WHITE, Canvas, Colour, contact_sheet
@@ -42,19 +42,19 @@ def _draw_finding(model: PartModel, path: Path) -> tuple[Image.Image, str]:
     """The image with the object's parts (green), its keypoints and box (blue), the other
     keypoints (red) and the centre (white); and a caption."""
     rgb = read_image(path).pixels
-    features = extract(rgb).take(slice(None), model.appearance.n_features)
-    found, real = model.find(features), features.scenes.real[0]
-    zoom = features.full_sizes.max() / features.sizes.max()
+    found = model.find(extract(rgb))
+    view, real = found.view, found.view.scenes.real[0]
+    dot = view.full_sizes.max() / view.sizes.max()
     canvas = Canvas(rgb, _SIDE)
-    means = features.to_full_size(found.roots[:, None] + model.layout.means)[0]
+    means = view.to_full_size(found.roots[:, None] + model.layout.means)[0]
     for part in np.flatnonzero(model.is_object & real.any()):
         variances, axes = np.linalg.eigh(model.layout.covariances[part])
         angle = math.atan2(axes[1, 0], axes[0, 0])
-        canvas.ellipse(means[part], zoom * np.sqrt(variances), GREEN, angle)
-    places = features.to_full_size(features.places)[0]
+        canvas.ellipse(means[part], dot / view.zooms[0] * np.sqrt(variances), GREEN, angle)
+    places = view.to_full_size(view.places)[0]
     for place, on_object in zip(places[real], found.on_object[0, real], strict=True):
-        canvas.ellipse(place, zoom, BLUE if on_object else RED)
-    canvas.boxes(found.boxes, colours=BLUE).ellipse(found.centres[0], 3 * zoom, WHITE)
+        canvas.ellipse(place, dot, BLUE if on_object else RED)
+    canvas.boxes(found.boxes, colours=BLUE).ellipse(found.centres[0], 3 * dot, WHITE)
     verdict = "present" if found.scores[0] > model.threshold else "absent"
     return canvas.picture, f"{path.name[-30:]}: {verdict}, {found.scores[0]:.0f}"
 
@@ -62,12 +62,12 @@ def _draw_finding(model: PartModel, path: Path) -> tuple[Image.Image, str]:
 def _best_patches(model: PartModel, path: Path) -> list[tuple[float, Array]]:
     """For each of the object's parts, its largest share of a feature, and that feature's patch."""
     rgb = read_image(path).pixels
-    features, small = extract(rgb), at_working_size(rgb)
-    shares = model.find(features).shares[model.is_object, 0]
-    return [(part.max(), _patch(small, features, part.argmax())) for part in shares]
+    found, small = model.find(extract(rgb)), at_working_size(rgb)
+    shares = found.shares[model.is_object, 0]
+    return [(part.max(), _patch(small, found.view, part.argmax())) for part in shares]
 
 
-def _patch(small: Array, features: Features, index: int) -> Array:
-    x, y = (features.places[0, index] + features.sizes[0] / 2 - 0.5).tolist()
-    side = 2 * PATCH_RADII * int(features.radii[0, index]) + 1
+def _patch(small: Array, view: View, index: int) -> Array:
+    x, y = (view.places[0, index] / view.zooms[0] + view.sizes[0] / 2 - 0.5).tolist()
+    side = 2 * int(PATCH_RADII * view.radii[0, index] / view.zooms[0]) + 1
     return cv2.resize(cv2.getRectSubPix(small, (side, side), (x, y)), (_PATCH_SIDE, _PATCH_SIDE))
