@@ -34,9 +34,8 @@ RECIPES = [Recipe(a, i) for a in ("topic", "gaussian") for i in ("variational", 
 
 @cache
 def examples(name):
-    return read_examples(
-        *list_examples(args.caltech / name, args.caltech / "background"), 0, Reader(args.jobs)
-    )
+    listings = list_examples(args.caltech / name, args.caltech / "background", 2000, 0)
+    return read_examples(*listings, 0, Reader(args.jobs))
 
 
 @cache

@@ -10,6 +10,7 @@ from selsearch_cli.cli import options
 
 log = logging.getLogger(__name__)
 
+MOST_EXAMPLES = 2000  # from each folder
 MOST_SHOWN = 100
 
 _object_folder = click.argument("object_folder", metavar="OBJECT_DIR", type=options.FOLDER)
@@ -52,6 +53,7 @@ def command() -> None:
 @options.output("The model file to write (HDF5).")
 @_appearance
 @_inference
+@options.max_images(MOST_EXAMPLES)
 @options.seed
 @options.jobs
 @options.allow_failures
@@ -62,6 +64,7 @@ def train_command(
     output: Path,
     appearance: str,
     inference: str,
+    max_images: int,
     seed: int | None,
     jobs: int | None,
     allow_failures: bool,
@@ -83,7 +86,7 @@ def train_command(
     from selsearch_cli.view.outputs import check_not_input
 
     recipe, reader = Recipe(appearance, inference, seed or 0), Reader(jobs)
-    listings = list_examples(object_folder, background)
+    listings = list_examples(object_folder, background, max_images, recipe.seed)
     check_not_input(output, listings[0].paths + listings[1].paths)
     check_model_path(output, overwrite)
     examples = read_examples(*listings, recipe.seed, reader)
@@ -209,6 +212,7 @@ def show_command(
     is_flag=True,
     help="Split the object images at random, not in name order. Only if no two are near copies.",
 )
+@options.max_images(MOST_EXAMPLES)
 @options.seed
 @options.jobs
 @options.allow_failures
@@ -221,6 +225,7 @@ def eval_command(
     inference: str,
     splits: int,
     shuffle: bool,
+    max_images: int,
     seed: int | None,
     jobs: int | None,
     allow_failures: bool,
@@ -242,7 +247,7 @@ def eval_command(
     from selsearch_cli.parts.truth import read_boxes, truth_for
 
     recipe, reader = Recipe(appearance, inference, seed or 0), Reader(jobs)
-    listings = list_examples(object_folder, background)
+    listings = list_examples(object_folder, background, max_images, recipe.seed)
     true_boxes = read_boxes(boxes, listings[0].names) if boxes else None
     examples = read_examples(*listings, recipe.seed, reader)
     truth = truth_for(examples, true_boxes, jobs) if true_boxes else None

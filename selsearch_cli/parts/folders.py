@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,7 +77,10 @@ class Reader:
         return report_failures(self._failures, self._n_images, allow_failures)
 
 
-def list_examples(object_folder: Path, background_folder: Path) -> tuple[Listing, Listing]:
+def list_examples(
+    object_folder: Path, background_folder: Path, most: int, seed: int
+) -> tuple[Listing, Listing]:
+    """At most `most` images of each folder, in name order."""
     objects, background = list_images([object_folder]), list_images([background_folder])
     shared = set(map(os.path.realpath, objects.paths)).intersection(
         map(os.path.realpath, background.paths)
@@ -86,7 +90,7 @@ def list_examples(object_folder: Path, background_folder: Path) -> tuple[Listing
             f"{min(shared)} is in both {object_folder} and {background_folder}. "
             "Give two folders that share no image."
         )
-    return objects, background
+    return _sample(objects, most, seed), _sample(background, most, seed)
 
 
 def read_examples(objects: Listing, background: Listing, seed: int, reader: Reader) -> Examples:
@@ -115,6 +119,14 @@ def write_findings(
             n_read, n_present = n_read + 1, n_present + finding["present"]
         file.write("\n]\n")
     log.info("The object is in %s of %s images. Wrote %s.", f"{n_present:,}", f"{n_read:,}", output)
+
+
+def _sample(listing: Listing, most: int, seed: int) -> Listing:
+    if len(listing) <= most:
+        return listing
+    log.info("Using %s of the %s images in %s; see --max-images.", most, len(listing), listing.root)
+    chosen = np.random.default_rng(seed).choice(len(listing), most, replace=False)
+    return replace(listing, names=[listing.names[index] for index in sorted(chosen)])
 
 
 def _features(path: Path, sizes: dict[Path, Any] | None = None) -> Features:

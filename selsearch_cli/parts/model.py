@@ -16,7 +16,7 @@ from selsearch_cli.parts.inference import Layout, Posterior, exact
 from selsearch_cli.parts.learning import fit_parts
 
 FALSE_ALARMS = 0.02  # the share of the background images that may pass the threshold
-_OBJECT_WEIGHT = 0.5  # the most consistent parts, up to this share of all parts' weight
+_SLACK = 0.1  # of the range of vagueness; keeps parts that are nearly as good as the median
 _UNUSED_WEIGHT = 0.002
 _CLOSER_COST = 20.0  # nats; less lets the closer views raise false alarms
 _SURE = 0.8  # one doubtful keypoint far out would stretch the box
@@ -121,7 +121,7 @@ def train(objects: Features, background: Features, recipe: Recipe) -> PartModel:
         layout, appearance, energy = fit_parts(
             whole.scenes, codes, appearance, recipe.inference, rng
         )
-        is_object = _object_parts(layout.weights, appearance.vagueness(layout.areas))
+        is_object = object_parts(layout.weights, appearance.vagueness(layout.areas))
         model = PartModel(recipe, layout, appearance, is_object, 0.0, energy)
         scores = model.find(background).scores
     return replace(model, threshold=max(0.0, float(np.quantile(scores, 1 - FALSE_ALARMS))))
@@ -138,14 +138,12 @@ def closest_box(candidates: Array, box: Array) -> Array:
     return candidates[overlaps(box, candidates).argmax()]
 
 
-def _object_parts(weights: Array, vagueness: Array) -> Array:
+def object_parts(weights: Array, vagueness: Array) -> Array:
     """(P,) bool: the parts under a threshold on vagueness. Its scale differs from class to
-    class, so the threshold is a weighted median."""
+    class, so the threshold starts from the weighted median."""
     used = weights >= min(_UNUSED_WEIGHT, weights.max())
-    limit = np.quantile(
-        vagueness[used], _OBJECT_WEIGHT, weights=weights[used], method="inverted_cdf"
-    )
-    return used & (vagueness <= limit)
+    median = np.quantile(vagueness[used], 0.5, weights=weights[used], method="inverted_cdf")
+    return used & (vagueness <= median + _SLACK * np.ptp(vagueness[used]))
 
 
 def _whole_pixels(corners: Array, sizes: Array) -> Array:
