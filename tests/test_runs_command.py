@@ -90,6 +90,18 @@ def test_workers_give_what_propose_gives(selsearch, images):
     assert "paper (uses no box labels)" in selsearch("info", "out.h5").stdout
 
 
+def test_an_image_that_crashes_its_worker_is_named(selsearch, images, monkeypatch):
+    class Crashing(task.Search):
+        def __call__(self, name):
+            return os._exit(9) if name == "00002.jpg" else super().__call__(name)
+
+    monkeypatch.setattr(run, "Search", Crashing)
+    selsearch("run", images, "-c", "single", "-j", 1, "-o", "out.h5", status=3)
+    with open_proposals("out.h5") as file:
+        assert file.failures == {"00002.jpg": "the worker crashed (exit status 9)"}
+        assert (file.box_counts > 0).tolist() == [True, True, False, True, True, True]
+
+
 def test_the_stored_config_makes_the_file_again(go):
     go("--seed", 3, "--top", 9, "--no-regions", "--full-resolution")
     Path("again.yaml").write_text(contents("out.h5")["config"])
@@ -328,7 +340,8 @@ def test_the_dataset_makefile(go, images):
     assert contents("proposals.h5") == contents("out.h5")
 
 
-def test_a_dask_cluster_that_loses_a_worker(go, images):
+def test_a_dask_cluster_that_loses_a_worker(go, images, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")  # the retry is ours
     distributed = pytest.importorskip("distributed")
     make_images(images, range(6, 60), side=64)
     (images / "bad.jpg").touch()

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from selsearch_cli.batch import pool, progress
+from selsearch_cli.batch import pool, progress, worker
 from selsearch_cli.batch.failures import report_failures
 from selsearch_cli.batch.pool import Failure, core_count, map_each, try_each
 from selsearch_cli.errors import SelsearchError
@@ -17,8 +17,10 @@ def test_a_fault_costs_only_its_item(tmp_path):
     def square(number):
         if number == 30:
             os._exit(7)
-        if number == 31 or (number == 90 and not (tmp_path / "struck").exists()):
-            (tmp_path / "struck").touch() if number == 90 else None
+        if number == 31:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if number == 90 and not (tmp_path / "struck").exists():  # once, so it is innocent
+            (tmp_path / "struck").touch()
             os.kill(os.getpid(), signal.SIGKILL)
         if number == 32:
             raise SelsearchError("no good")
@@ -39,18 +41,24 @@ def test_a_hang_costs_only_its_item():
     assert outcomes == {0: None, 1000: Failure("no result after 0.7 seconds")}
 
 
+def test_a_batch_that_turns_slow_hands_back_what_it_has(monkeypatch):
+    monkeypatch.setattr(worker, "LONGEST_BATCH_SECONDS", 0.01)
+    assert len(list(worker._in_time(time.sleep, [0.02] * 50))) == 1
+    assert pool.Batches([]).rest(list("abcde"), 2, pool.BATCH_SECONDS) == [["c", "d"], ["e"]]
+
+
 def test_a_slow_consumer_holds_the_workers_back_and_closing_ends_them(tmp_path):
     def mark(number):
         (tmp_path / str(number)).touch()
         return os.getpid()
 
     outcomes = try_each(mark, range(100_000), jobs=2, ordered=False)
-    _, worker = next(outcomes)
+    _, process = next(outcomes)
     time.sleep(0.5)
     assert len(list(tmp_path.iterdir())) <= 2 * pool.BATCHES_A_WORKER * pool.LARGEST_BATCH
     outcomes.close()
     with pytest.raises(ProcessLookupError):
-        os.kill(worker, 0)
+        os.kill(process, 0)
 
 
 def test_preparation_comes_first_and_once(tmp_path):

@@ -121,6 +121,13 @@ def test_plain_h5py_reads_the_arrays(many):
         assert {"format_version", "config", "seed", "software"} <= set(file.attrs)
 
 
+def test_plain_h5py_and_our_reader_can_hold_one_file(many):
+    with h5py.File(many[0]) as plain, open_proposals(many[0]) as ours:
+        assert len(plain["images/name"]) == len(ours)
+    with open_proposals(many[0]) as ours, h5py.File(many[0]) as plain:
+        assert len(plain["images/name"]) == len(ours)
+
+
 @pytest.mark.parametrize("indices", [range(3000), range(0, 3000, 97), [2999, 5, 5, 0, 6]])
 def test_records_come_back_in_any_order(many, indices):
     path, records = many
@@ -201,16 +208,17 @@ def test_no_two_files_share_a_name():
 
 
 def test_a_file_of_the_first_format_still_opens():
-    """Made by `run -c fast` from a red rectangle on blue, the same turned by EXIF, and no bytes."""
+    """Made by `run` from a red rectangle on blue, the same turned by EXIF, and no bytes."""
     with open_proposals(FIXTURE) as file:
         assert file.names == ["empty.jpg", "rectangle.png", "turned/é.png"]
         assert list(file.failures) == ["empty.jpg"]
         assert (file.widths.tolist(), file.heights.tolist()) == ([0, 96, 64], [0, 64, 96])
         assert file.orientations.tolist() == [1, 1, 6]
-        assert len(file.config.hierarchies) == 8
+        assert len(file.config.hierarchies) == 16
         found = file["rectangle.png"]
     index = found.boxes.tolist().index([20, 10, 70, 40])
     expected = np.zeros((64, 96), bool)
     expected[10:40, 20:70] = True
+    expected[11:39, 21:69] = False  # smoothing made the rim a region of its own
     np.testing.assert_array_equal(found.mask(index), expected)
     assert found.scores[:2].tolist() == [1, 0.5]

@@ -1,26 +1,29 @@
 """The pool's work on a Dask cluster, through joblib's Dask backend."""
 
 import logging
+import math
 import multiprocessing
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from functools import partial
 from typing import Any
 
-from joblib import Parallel, delayed, parallel_config
+from joblib import delayed, parallel_config
+from joblib.parallel import BatchedCalls
 
-from selsearch_cli.batch.pool import Batches
+from selsearch_cli.batch.pool import BATCHES_A_WORKER, Batches
 from selsearch_cli.batch.worker import Worker, pack
 from selsearch_cli.errors import SelsearchError
 
 log = logging.getLogger(__name__)
 
-# joblib would queue results without limit, so work goes out in rounds. They also let a cluster
-# grow and shrink.
-BATCHES_A_ROUND = 8  # for each core
 BATCH_SECONDS = 1.0  # a Dask task costs the scheduler about a millisecond
 IDLE_SECONDS = 30.0
+POLL_SECONDS = 1.0
 CONNECT_SECONDS = 15
+_GONE = "The Dask scheduler dropped the work. When it is back, repeat the command to carry on."
 
 _idle: dict[Worker, tuple[bytes, threading.Timer]] = {}
 _idle_lock = threading.Lock()
@@ -34,61 +37,80 @@ def try_each_on_cluster(
     prepare: Callable[[], object],
 ) -> Generator[tuple[Any, Any], None, None]:
     """Like `pool.try_each`, in no set order."""
+    run_batch = partial(_run_batch, pack(function), pack(prepare), timeout)
+    batches, cores = Batches(items, BATCH_SECONDS), _Cores()
+    pending: dict[Future[Any], list[Any]] = {}
+    with _connect(address) as client:
+        from distributed import KilledWorker
+
+        # `Parallel` would queue results without limit, and wait for ever for a task that Dask
+        # gives up, or for a scheduler that is gone. So its backend is driven from here.
+        with parallel_config("dask", client=client, wait_for_workers_timeout=0) as settings:
+            backend = settings["backend"]
+
+        def submit(batch: list[Any]) -> None:
+            calls = BatchedCalls([delayed(run_batch)(batch)], (None, None))
+            pending[backend.submit(calls, lambda _: None)] = batch
+
+        backend.start_call()
+        try:
+            while batches or pending:
+                n_cores = cores.of(client)
+                while batches and len(pending) < BATCHES_A_WORKER * n_cores:
+                    submit(batches.take(n_cores))
+                for future in wait(pending, POLL_SECONDS, FIRST_COMPLETED).done:
+                    batch = pending.pop(future)
+                    if isinstance(future.exception(), KilledWorker):  # as at jobs' time limits
+                        submit(batch)
+                        continue
+                    if isinstance(reply := future.result(), CancelledError):
+                        raise SelsearchError(_GONE)
+                    ((outcomes, seconds),) = backend.retrieve_result_callback(reply)
+                    for part in batches.rest(batch, len(outcomes), seconds):
+                        submit(part)
+                    yield from zip(batch, outcomes, strict=False)
+        except ImportError as error:
+            raise SelsearchError(f"Install selsearch on the Dask workers too: {error}.") from error
+        finally:
+            backend.stop_call()
+
+
+def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
         raise SelsearchError(
             "--scheduler needs Dask. Install it with: pip install 'selsearch-cli[dask]'"
         ) from None
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # its errors reach us too
     try:
-        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise SelsearchError(
             f"No Dask scheduler answers at {address}: {error}. Give the address that it prints."
         ) from error
-    job = delayed(_run_batch)
-    packed, packed_prepare = pack(function), pack(prepare)
-    batches = Batches(items, BATCH_SECONDS)
-    waiting: dict[int, list[Any]] = {}
-    with client, parallel_config("dask", client=client, wait_for_workers_timeout=0):
-        while batches or waiting:
-            cores = _wait_for_cores(client)
-            waiting = dict(enumerate(waiting.values()))
-            while batches and len(waiting) < BATCHES_A_ROUND * cores:
-                waiting[len(waiting)] = batches.take(cores)
-            tasks = [job(packed, packed_prepare, timeout, *entry) for entry in waiting.items()]
-            for key, outcomes, seconds in _round(client, tasks, 2 * timeout + IDLE_SECONDS):
-                batches.timed(len(outcomes), seconds)
-                yield from zip(waiting.pop(key), outcomes, strict=True)
 
 
-def _round(client: Any, tasks: list[Any], patience: float) -> Iterator[Any]:
-    """The results that come. joblib never hears of a task that Dask has given up, as it does when
-    several workers in a row die holding it, so the caller sends what is left again."""
-    parallel = Parallel(
-        -1, return_as="generator_unordered", batch_size=1, pre_dispatch="all", timeout=patience
-    )
-    try:
-        yield from parallel(tasks)
-    except multiprocessing.TimeoutError:
-        log.warning("The cluster has been silent for %.0f seconds. Sending again.", patience)
+class _Cores:
+    """The size of a cluster that grows and shrinks. Asking also shows that the scheduler lives."""
 
+    count, asked = -1, -math.inf
 
-def _wait_for_cores(client: Any) -> int:
-    try:
-        if not client.nthreads():
-            log.info("Waiting for a worker to join the cluster.")
-            client.submit(int, pure=False).result()  # a task makes an adaptive cluster grow
-        return max(1, sum(client.nthreads().values()))
-    except Exception as error:  # Dask has many kinds for a lost connection
-        raise SelsearchError(
-            f"The Dask scheduler is gone ({error}). Repeat the command to carry on."
-        ) from error
+    def of(self, client: Any) -> int:
+        if time.monotonic() - self.asked > POLL_SECONDS:
+            try:
+                count = sum(client.nthreads().values())
+            except Exception as error:  # Dask has many kinds for a lost connection
+                raise SelsearchError(_GONE) from error
+            if self.count and not count:
+                log.info("Waiting for a worker to join the cluster.")
+            self.count, self.asked = count, time.monotonic()
+        return max(1, self.count)  # a waiting task makes an adaptive cluster grow
 
 
 def _run_batch(
-    function: bytes, prepare: bytes, timeout: float, key: int, batch: list[Any]
-) -> tuple[int, list[Any], float]:
+    function: bytes, prepare: bytes, timeout: float, batch: list[Any]
+) -> tuple[list[Any], float]:
     """Runs on a Dask worker, in a child process: a bad image must not take the worker down."""
     with _idle_lock:
         worker = next((one for one, (its, _) in _idle.items() if its == function), None)
@@ -104,7 +126,7 @@ def _run_batch(
         _idle[worker] = function, (timer := threading.Timer(IDLE_SECONDS, _retire, [worker]))
         timer.daemon = True
         timer.start()
-    return key, outcomes, time.monotonic() - started
+    return outcomes, time.monotonic() - started
 
 
 def _retire(worker: Worker) -> None:

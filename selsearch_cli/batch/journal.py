@@ -27,7 +27,8 @@ _HEAD = struct.Struct("<IIBqqIII")
 
 def frame_record(record: Record) -> bytes:
     """A record as it lies in a journal. Workers call this, which leaves the parent one write."""
-    name, error = record.name.encode(), record.error.encode(errors="backslashreplace")
+    name = record.name.encode()
+    error = record.error.replace("\0", " ").encode(errors="backslashreplace")  # fit for HDF5
     parts = (
         _HEAD.pack(*record[1:6], len(name), len(error), len(record.boxes)),
         name,

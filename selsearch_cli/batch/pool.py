@@ -17,6 +17,7 @@ __all__ = ["IMAGE_TIMEOUT", "Failure", "core_count", "map_each", "try_each"]
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Done = tuple[list[Any], list[Any], float]  # a batch, the outcomes of its first items, seconds
 
 IMAGE_TIMEOUT = 300.0
 BATCH_SECONDS = 0.2  # long enough to hide the cost of a message, short enough to lose
@@ -92,9 +93,11 @@ class Batches:
         self._taken += size
         return [self._items[i] for i in range(self._taken - size, self._taken)]
 
-    def timed(self, size: int, seconds: float) -> None:
-        fitting = int(self._seconds * size / max(seconds, 1e-6))
-        self._size = max(1, min(fitting, 4 * size, LARGEST_BATCH))
+    def rest(self, batch: list[Any], n_done: int, seconds: float) -> list[list[Any]]:
+        """Note how far a worker got with a batch, and cut what is left into smaller ones."""
+        fitting = int(self._seconds * n_done / max(seconds, 1e-6))
+        size = self._size = max(1, min(fitting, 4 * n_done, LARGEST_BATCH))
+        return [batch[i : i + size] for i in range(n_done, len(batch), size)]
 
 
 def _in_workers(
@@ -111,7 +114,7 @@ def _in_workers(
     unclaimed, batches = list(workers), Batches(items)
     own, preparing, to_prepare = threading.local(), threading.Lock(), [prepare and pack(prepare)]
 
-    def run(batch: list[Any]) -> list[tuple[Any, Any]]:
+    def run(batch: list[Any]) -> Done:
         if not hasattr(own, "worker"):
             own.worker = unclaimed.pop()
             own.worker.start()
@@ -120,18 +123,20 @@ def _in_workers(
                     own.worker.start(to_prepare.pop())
         started = time.monotonic()
         outcomes = own.worker.run(batch)
-        batches.timed(len(batch), time.monotonic() - started)
-        return list(zip(batch, outcomes, strict=True))
+        return batch, outcomes, time.monotonic() - started
 
     threads = ThreadPoolExecutor(n_workers)
-    pending: list[Future[list[tuple[Any, Any]]]] = []
+    pending: list[Future[Done]] = []
     try:
         while batches or pending:
             while batches and len(pending) < BATCHES_A_WORKER * n_workers:
                 pending.append(threads.submit(run, batches.take(n_workers)))
             for future in pending[:1] if ordered else wait(pending, None, FIRST_COMPLETED).done:
                 pending.remove(future)
-                yield from future.result()
+                batch, outcomes, seconds = future.result()
+                rest = batches.rest(batch, len(outcomes), seconds)
+                pending[:0] = [threads.submit(run, part) for part in rest]
+                yield from zip(batch, outcomes, strict=False)
     finally:
         for worker in workers:
             worker.stop()

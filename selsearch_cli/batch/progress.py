@@ -23,13 +23,20 @@ def progress(items: Iterable[Item], total: int, label: str, unit: str = "image")
     elif sys.stderr.isatty():
         yield from tqdm(items, label, total, unit=unit, leave=False, delay=0.5, smoothing=0.05)
     else:
-        started, due = time.monotonic(), FIRST_LINE_SECONDS
+        started, due = 0.0, FIRST_LINE_SECONDS
         for done, item in enumerate(items, 1):
             yield item
+            started = started or time.monotonic()  # a wait for workers says nothing of the rate
             elapsed = time.monotonic() - started
             if elapsed >= due and done < total:
                 due = elapsed + min(elapsed, LONGEST_SILENCE_SECONDS)
                 line = tqdm.format_meter(
-                    done, total, elapsed, prefix=label, unit=f" {unit}s", bar_format=_LINE
+                    done,
+                    total,
+                    elapsed,
+                    prefix=label,
+                    unit=f" {unit}s",
+                    bar_format=_LINE,
+                    initial=1,
                 )
                 log.info("%s", line)

@@ -1,6 +1,7 @@
 """A run: plan, search what is missing into the journal, then write the output."""
 
 import logging
+import math
 import os
 import shutil
 import time
@@ -160,7 +161,7 @@ def _search(
         task = Search(header)
         outcomes = try_each_on_cluster(task, names, options.scheduler, timeout, task.prepare)
     else:
-        task = Search(header, threads=max(1, core_count(options.jobs) // len(names)))
+        task = Search(header, threads=math.ceil(core_count(options.jobs) / len(names)))
         outcomes = try_each(
             task, names, jobs=options.jobs, timeout=timeout, prepare=task.prepare, ordered=False
         )

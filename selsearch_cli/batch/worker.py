@@ -10,13 +10,14 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from selsearch_cli.errors import SelsearchError
 
+LONGEST_BATCH_SECONDS = 1.5
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS",
     "OPENCV_FOR_THREADS_NUM",
@@ -62,11 +63,20 @@ class Worker:
         self._stopped = False
 
     def run(self, items: Sequence[Any]) -> list[Any]:
-        """A result or a Failure for each item. An item is blamed only if it fails alone."""
-        try:
-            return self._run(items)
-        except _Lost:
-            return [self._run_alone(item) for item in items]
+        """A result or a Failure for each of the first items; the caller sends the rest again.
+
+        There is a rest if the batch was slow, or if the process was lost. An item is blamed only
+        when it loses the process alone, and twice: the first time may be another's doing.
+        """
+        for _ in range(2):
+            self.start()
+            try:
+                return self._ask(pickle.dumps(list(items)), self._timeout)
+            except _Lost as lost:
+                if len(items) > 1:
+                    return []
+                reason = str(lost)
+        return [Failure(reason)]
 
     def start(self, prepare: bytes | None = None) -> None:
         """Have the process load its function, and call `prepare`, with no time limit."""
@@ -86,16 +96,6 @@ class Worker:
         with _starting:
             self._stopped = True
             self._end()
-
-    def _run(self, items: Sequence[Any]) -> list[Any]:
-        self.start()
-        return self._ask(pickle.dumps(list(items)), self._timeout)
-
-    def _run_alone(self, item: Any) -> Any:
-        try:
-            return self._run([item])[0]
-        except _Lost as lost:
-            return Failure(str(lost))
 
     def _spawn(self) -> None:
         from joblib.externals.loky.backend import get_context, resource_tracker
@@ -177,9 +177,18 @@ def _serve(pipe: Connection, parent: int, log_level: int) -> None:
                 prepared = attempt(lambda prepare: prepare(), request)
                 pipe.send(prepared if isinstance(prepared, Failure) else None)
             else:
-                pipe.send([attempt(function, item) for item in request])
+                pipe.send(list(_in_time(function, request)))
     except (EOFError, OSError):
         os._exit(0)
+
+
+def _in_time(function: Callable[[Any], Any], items: list[Any]) -> Iterator[Any]:
+    """Slow items can follow quick ones into a large batch. Their results must not pile up here."""
+    deadline = time.monotonic() + LONGEST_BATCH_SECONDS
+    for item in items:
+        yield attempt(function, item)
+        if time.monotonic() > deadline:
+            return
 
 
 def _exit_with(parent: int) -> None:

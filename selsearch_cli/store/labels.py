@@ -72,7 +72,7 @@ def _encode(labels: Array, width: int) -> tuple[Array, Array]:
     spelt = np.empty(n_places, np.uint32)
     n_events = n_spelt = done = fresh = 0
     for place in places[:n_places]:
-        i: Any = np.int64(place)
+        i = np.int64(place)  # type: ignore[assignment]
         gap = i - done
         while gap >= GAPS:
             skipped = min(gap // GAPS, GAPS)
