@@ -167,7 +167,7 @@ def markdown(
             bold = "**" * bool(mabo < row.mabo - tolerance)
             lines.append(
                 f"| {row.name} | {mabo:.3f} ± {error:.3f} | {row.mabo:.3f} "
-                f"| {bold}{mabo - row.mabo:+.3f}{bold} | {count:,.0f} | {row.count:,} |"
+                f"| {bold}{mabo - row.mabo:+z.3f}{bold} | {count:,.0f} | {row.count:,} |"
             )
     return [*lines, ""]
 

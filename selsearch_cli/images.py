@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -44,14 +44,16 @@ _TURNS = {
     7: PIL.Image.Transpose.TRANSVERSE,
     8: PIL.Image.Transpose.ROTATE_90,
 }
+_BITS = ExifTags.Base.BitsPerSample
+_BANDS = ("R", "G", "B", "A")
 # Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
 _OTHER_BYTE_ORDER = {
     f"{bands};16{order}": f"{bands};16{other}"
-    for bands in ("RGB", "RGBA", "RGBX")
+    for bands in ("RGB", "RGBA", "RGBX", *_BANDS)
     for order, other in ("BL", "LB", "NB" if sys.byteorder == "little" else "NL")
 }
 _WHITE_LEVELS = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
-_BAND_PIXELS = 2**16
+_STRIP_PIXELS = 2**16
 
 pillow_heif.register_heif_opener()
 
@@ -126,11 +128,11 @@ def _decode(source: Source) -> Image:
             raise PIL.Image.DecompressionBombError
         if file.format in ("JPEG", "MPO") and (unpadded := _without_zero_tail(file)):
             return _decode(unpadded)
-        layout = _layout(file.tile[0].args) if file.tile else ""
+        deep_colour = _lay_out(file)
         file.load()
         orientation = _orientation(file)  # after loading, which already turns a TIFF
         image: PIL.Image.Image = file
-        if layout in _OTHER_BYTE_ORDER:
+        if deep_colour:
             samples = np.asarray(file).astype(np.uint16) << 8 | _low_bytes(source)
             image = _from_deep(samples, file.info.get("transparency"))
         elif file.mode[0] in "IF":
@@ -150,17 +152,29 @@ def _without_zero_tail(file: ImageFile.ImageFile) -> BinaryIO | None:
     return io.BytesIO(file.fp.read().rstrip(b"\0"))
 
 
-def _layout(decoder_arguments: object) -> str:
-    """How samples lie in the file, in Pillow's terms, such as "RGB;16B"."""
-    return str(decoder_arguments[0] if isinstance(decoder_arguments, tuple) else decoder_arguments)
+def _lay_out(file: Any, low_bytes: bool = False) -> bool:
+    """Put right how Pillow takes deep samples to lie in the file. True for 16-bit colour."""
+    deep_colour = False
+    for i, tile in enumerate(file.tile):
+        codec, arguments = tile.codec_name, tile.args
+        layout, *rest = arguments if isinstance(arguments, tuple) else [arguments]
+        if codec == "ppm" and layout == "RGB" and rest[-1] > 255:
+            codec, layout, rest = "raw", "RGB;16B", []
+        elif codec == "libtiff" and layout in ("I;16BS", "I;32BS", "F;32BF"):
+            layout = layout.replace("B", "N")  # libtiff has already swapped the bytes
+        elif file.format == "TIFF" and layout in _BANDS and 16 in file.tag_v2.get(_BITS, ()):
+            layout += ";16L" if file.tag_v2.prefix == b"II" else ";16B"  # separate planes
+        elif layout not in _OTHER_BYTE_ORDER:
+            continue
+        deep_colour = layout in _OTHER_BYTE_ORDER
+        layout = _OTHER_BYTE_ORDER[layout] if low_bytes else layout
+        file.tile[i] = tile._replace(codec_name=codec, args=(layout, *rest))
+    return deep_colour
 
 
 def _low_bytes(source: Source) -> Array:
     with PIL.Image.open(source, formats=list(_FORMATS)) as file:
-        for i, tile in enumerate(file.tile):
-            rest = tile.args[1:] if isinstance(tile.args, tuple) else ()
-            layout = _OTHER_BYTE_ORDER[_layout(tile.args)]
-            file.tile[i] = tile._replace(args=(layout, *rest))
+        _lay_out(file, low_bytes=True)
         return np.asarray(file)
 
 
@@ -208,7 +222,8 @@ def _white_level(highest: float) -> int:
 
 
 def _to_bytes(samples: Array, black: float, white: float) -> Array:
-    scaled = np.nan_to_num(samples.astype(np.float32), copy=False, nan=black)
+    scaled = samples.astype(np.float64 if samples.itemsize > 2 else np.float32)
+    np.nan_to_num(scaled, copy=False, nan=black)
     scaled.clip(black, white, out=scaled)
     scaled -= black
     scaled *= 255 / (white - black)
@@ -227,12 +242,12 @@ def _rgb_pixels(image: PIL.Image.Image) -> Array:
         image.paste(layer, mask=layer)
     elif image.mode != "RGB":
         image = image.convert("RGB")
-    # Whole, the image would be copied three times on its way out; a band stays in the cache.
+    # Whole, the image would be copied three times on its way out; a strip stays in the cache.
     pixels = np.empty((image.height, image.width, 3), np.uint8)
-    rows = -(-_BAND_PIXELS // image.width)
+    rows = -(-_STRIP_PIXELS // image.width)
     for top in range(0, image.height, rows):
-        band = pixels[top : top + rows]
-        band.data.cast("B")[:] = image.crop((0, top, image.width, top + len(band))).tobytes()
+        strip = pixels[top : top + rows]
+        strip.data.cast("B")[:] = image.crop((0, top, image.width, top + len(strip))).tobytes()
     return pixels
 
 

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import PIL.Image
 import pytest
+import tifffile
 from PIL import ImageFile
 
 from selsearch_cli.errors import ImageError, UsageError
@@ -78,7 +79,7 @@ def test_a_transparent_grey_level_becomes_white(depth):
 
 
 @pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
-@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".pnm"])
 @pytest.mark.parametrize("pixels", [three_times(GREY), RGB], ids=["grey", "colour"])
 def test_every_depth_in_16_bits_gives_the_8_bit_picture(bits, suffix, pixels):
     deep = np.rint(pixels / 255 * (2**bits - 1)).astype(np.uint16)
@@ -97,6 +98,25 @@ def test_float_files_are_neither_clipped_nor_crushed(samples):
     samples, expected = samples.astype(np.float32), GREY.copy()
     samples[5, :3], expected[5, :3] = (np.nan, np.inf, -3e38), (0, 255, 0)
     assert np.array_equal(read_image(saved(samples, "TIFF")).pixels, three_times(expected))
+
+
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize("tile", [None, (16, 16)])
+def test_16_bit_colour_in_separate_planes(byteorder, tile):
+    file, planes = io.BytesIO(), RGB.transpose(2, 0, 1) * np.uint16(257) // 16
+    tifffile.imwrite(
+        file, planes, byteorder=byteorder, tile=tile, photometric="rgb", planarconfig="separate"
+    )
+    assert np.array_equal(read_image(file).pixels, RGB)
+
+
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("depth", ["u2", "i2", "i4", "f4"])
+def test_deep_grey_in_either_byte_order(byteorder, compression, depth):
+    file, samples = io.BytesIO(), (GREY * np.uint16(257) // 16).astype(depth)
+    tifffile.imwrite(file, samples, byteorder=byteorder, compression=compression)
+    assert np.array_equal(read_image(file).pixels, three_times(GREY))
 
 
 def test_a_hot_pixel_does_not_darken_12_bit_data():

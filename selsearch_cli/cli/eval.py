@@ -16,10 +16,7 @@ log = logging.getLogger(__name__)
 @options.coco
 @click.option("--regions", is_flag=True, help="Score every stored region against object masks.")
 @click.option("--pool", is_flag=True, help="Score the files as one set, not side by side.")
-@click.option(
-    "--difficult", "--crowd", "include_ignored", is_flag=True,
-    help="Count difficult and crowd objects too.",
-)  # fmt: skip
+@options.include_ignored
 @click.option("--plot", type=options.OUTPUT_FILE, help="Draw the curves into this picture.")
 @options.as_json
 def command(

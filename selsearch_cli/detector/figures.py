@@ -16,7 +16,7 @@ from selsearch_cli.detector.precision import HIT, IGNORED, MISS, Curve, mean_pre
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.images import read_image
 from selsearch_cli.view import drawing
-from selsearch_cli.view.plots import MAX_CLASSES, _literal, as_picture
+from selsearch_cli.view.plots import MAX_CLASSES, as_picture, literal
 
 BEST_A_CLASS = 6
 _INKS = {HIT: drawing.GREEN, MISS: drawing.RED, IGNORED: drawing.WHITE}
@@ -31,7 +31,7 @@ def precision_plot(curves: dict[str, Curve]) -> Image.Image:
     for place, (name, curve) in enumerate(shown, 1):
         axes = figure.add_subplot(rows, columns, place, xlim=(0, 1), ylim=(0, 1.02))
         axes.plot(curve.recall, curve.precision)
-        axes.set_title(f"{_literal(name, 16)}: {curve.average():.3f}", fontsize=10)
+        axes.set_title(f"{literal(name, 16)}: {curve.average():.3f}", fontsize=10)
         axes.grid(alpha=0.3)
     part = f" (the first {len(shown)} of {len(curves)} classes)" * (len(shown) < len(curves))
     figure.suptitle(f"11-point mAP {mean_precision(curves):.3f}{part}")

@@ -83,11 +83,12 @@ def count_distinct(keys: Array) -> int:
 
 
 def _runs(mask: Array, column: int) -> Array:
-    height, width = mask.shape
-    padded = np.zeros((height, width + 2), bool)
-    padded[:, 1:-1] = mask
-    y, x = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), width + 1)
-    return np.column_stack([y[::2], x[::2], x[1::2], np.full(len(y) // 2, column)])
+    used = np.flatnonzero(mask.any(axis=0))  # most objects are narrow
+    left, right = (used[0], used[-1] + 1) if len(used) else (0, 0)
+    padded = np.zeros((len(mask), right - left + 2), bool)
+    padded[:, 1:-1] = mask[:, left:right]
+    y, x = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), right - left + 1)
+    return np.column_stack([y[::2], left + x[::2], left + x[1::2], np.full(len(y) // 2, column)])
 
 
 @kernel

@@ -25,7 +25,7 @@ def score_figure(all_scores: Sequence[Scores]) -> Figure:
     unit = "regions" if all_scores[0].regions else "boxes"
     thresholds = np.arange(50, 101) / 100
     for index, scores in enumerate(all_scores):
-        style = _style(index) | {"markersize": 4}
+        style = _style(index, size=4)
         counts, best = _by_count(scores)
         axes["recall"].plot(counts, list(map(metrics.recall, best)), **style)
         mabo = partial(metrics.mabo, classes=np.unique(scores.classes, return_inverse=True)[1])
@@ -41,7 +41,7 @@ def score_figure(all_scores: Sequence[Scores]) -> Figure:
         one.set_ylim(0, 1.02)
         one.grid(alpha=0.3)
         one.spines[["top", "right"]].set_visible(False)
-    labels = [_literal(scores.label, 50) for scores in all_scores]
+    labels = [literal(scores.label, 50) for scores in all_scores]
     figure.legend(axes["iou"].lines, labels, loc="outside upper center", ncols=3, frameon=False)
     return figure
 
@@ -52,8 +52,8 @@ def as_picture(figure: Figure) -> Image.Image:
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
 
 
-def _style(index: int) -> dict[str, Any]:
-    return {"color": f"C{index}", "marker": _MARKERS[index % len(_MARKERS)]}
+def _style(index: int, size: int) -> dict[str, Any]:
+    return {"color": f"C{index}", "marker": _MARKERS[index % len(_MARKERS)], "markersize": size}
 
 
 def _by_count(scores: Scores) -> tuple[list[float], list[Array]]:
@@ -71,10 +71,10 @@ def _draw_classes(axes: Axes, all_scores: Sequence[Scores]) -> None:
     names = sorted(merged, key=merged.__getitem__)[:MAX_CLASSES]
     for index, abo in enumerate(by_class):
         values = [abo.get(name, np.nan) for name in names]
-        axes.plot(values, linestyle="", clip_on=False, **_style(index))
+        axes.plot(values, linestyle="", clip_on=False, **_style(index, size=6))
     crowded = len(names) > 25
     axes.set_xticks(
-        range(len(names)), [_literal(name, 20) for name in names], rotation=90 if crowded else 40,
+        range(len(names)), [literal(name, 20) for name in names], rotation=90 if crowded else 40,
         fontsize=8 if crowded else 10, ha="right", va="center", rotation_mode="anchor",
     )  # fmt: skip
     axes.set(xlim=(-0.6, len(names) - 0.4), ylabel="Average best overlap")
@@ -82,7 +82,7 @@ def _draw_classes(axes: Axes, all_scores: Sequence[Scores]) -> None:
         axes.set_xlabel(f"The {len(names)} worst of {len(merged):,} classes")
 
 
-def _literal(text: str, length: int) -> str:
+def literal(text: str, length: int) -> str:
     """Users' text, shortened, and safe from being read as mathematics."""
     text = text.encode(errors="replace").decode()
     half = length // 2
