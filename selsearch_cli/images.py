@@ -222,7 +222,7 @@ def _white_level(highest: float) -> int:
 
 
 def _to_bytes(samples: Array, black: float, white: float) -> Array:
-    scaled = samples.astype(np.float64 if samples.itemsize > 2 else np.float32)
+    scaled: Array = samples.astype(np.float64 if samples.itemsize > 2 else np.float32)
     np.nan_to_num(scaled, copy=False, nan=black)
     scaled.clip(black, white, out=scaled)
     scaled -= black
