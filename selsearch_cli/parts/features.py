@@ -13,7 +13,6 @@ from PIL import Image
 from selsearch_cli.arrays import Array
 from selsearch_cli.parts.inference import Scenes
 from selsearch_cli.parts.keypoints import find_keypoints
-from selsearch_cli.search.scaling import scaled_size
 from selsearch_cli.sift import DIRECTIONS, LENGTH, keypoint_sift
 
 WORKING_SIDE = 224
@@ -76,8 +75,7 @@ class Features(NamedTuple):
 def at_working_size(pixels: Array) -> Array:
     """A grey or RGB image, scaled up or down so that its longer side is `WORKING_SIDE`."""
     image = Image.fromarray(pixels)
-    size = scaled_size(*image.size, WORKING_SIDE / max(image.size))
-    return np.array(image.resize(size, reducing_gap=3))
+    return np.array(image.resize(_fitted(image.size, WORKING_SIDE), reducing_gap=3))
 
 
 def reshaped(rgb: Array, size: tuple[int, int]) -> Array:
@@ -85,7 +83,7 @@ def reshaped(rgb: Array, size: tuple[int, int]) -> Array:
     height, width = rgb.shape[:2]
     zoom = min(width / size[0], height / size[1])
     left, top = max(0, width - size[0] * zoom) / 2, max(0, height - size[1] * zoom) / 2
-    size = scaled_size(*size, min(1, WORKING_SIDE / max(size)))
+    size = _fitted(size, min(WORKING_SIDE, max(size)))
     crop = left, top, width - left, height - top
     return np.array(Image.fromarray(rgb).resize(size, box=crop, reducing_gap=3))
 
@@ -97,6 +95,11 @@ def extract(rgb: Array) -> Features:
     views = [_describe(_zoomed(grey, zoom)) for zoom in ZOOMS]
     fields = *zip(*views, strict=True), grey.shape[::-1], rgb.shape[1::-1]
     return Features(*(np.array([field]) for field in fields))
+
+
+def _fitted(size: tuple[int, int], longer_side: int) -> tuple[int, int]:
+    width, height = (max(1, round(side * longer_side / max(size))) for side in size)
+    return width, height
 
 
 def _zoomed(grey: Array, zoom: float) -> Array:
