@@ -199,6 +199,6 @@ _CHECKS = {
     "rank": choice(RANKS),
     "model": optional(_path),
     "top": optional(number(1, 2**31 - 1, whole=True)),
-    "seed": number(0, 2**63 - 1, whole=True),
+    "seed": number(0, 2**32 - 1, whole=True),
     "regions": flag,
 }

@@ -51,8 +51,7 @@ def open_versioned(path: Path, kind: str, newest_version: int) -> h5py.File:
     if not path.is_file():
         raise SelsearchError(f"{path}: no such file. Give the path of a {kind} file.")
     try:
-        # Our files never change in place, and some network file systems refuse locks.
-        file = h5py.File(path, "r", locking=False)
+        file = _open(path)
     except OSError as error:
         raise SelsearchError(f"{path} cannot be read as a {kind} file: {error}") from error
     found_kind, found_version = file.attrs.get("kind"), file.attrs.get("format_version")
@@ -66,3 +65,10 @@ def open_versioned(path: Path, kind: str, newest_version: int) -> h5py.File:
         return file
     file.close()
     raise SelsearchError(f"{path} {problem}")
+
+
+def _open(path: Path) -> h5py.File:
+    try:  # as plain h5py does: one process cannot open a file both with and without a lock
+        return h5py.File(path, "r")
+    except OSError:  # some network file systems refuse locks, and our files never change in place
+        return h5py.File(path, "r", locking=False)

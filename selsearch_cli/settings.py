@@ -46,6 +46,10 @@ class _Loader(yaml.SafeLoader):
             raise yaml.YAMLError(f"a mapping has, or expands to, more than {MAX_KEYS} keys")
 
 
+# Numbers stay text until they are checked: YAML 1.1 reads 050 as 40, and 1e3 as text.
+_Loader.add_constructor("tag:yaml.org,2002:int", yaml.SafeLoader.construct_yaml_str)
+
+
 def find_settings(name: str | Path, presets: Path) -> Path:
     """The file of a preset in the folder `presets`, or else the user's own file."""
     if isinstance(name, str) and name.lower() in preset_names(presets):
@@ -104,7 +108,7 @@ def _plain(key: str) -> str:
 
 def number(least: float, most: float, whole: bool = False) -> Check:
     def check(value: Any) -> float:
-        try:  # YAML reads 1e3 as text
+        try:
             given = float(value) if isinstance(value, str) else value
         except ValueError:
             given = math.nan

@@ -204,3 +204,14 @@ def test_hubs_still_merge_the_most_similar_pair(letters):
         pairs, values = np.r_[pairs[~stale], fresh], np.r_[values[~stale], similarities(fresh)]
         most_neighbours = max(most_neighbours, len(neighbours))
     assert most_neighbours > 100
+
+
+@pytest.mark.parametrize(("letters", "first_pair"), [("C", [0, 1]), ("CT", [1, 2])])
+def test_texture_separates_what_colour_cannot(letters, first_pair):
+    """Three panels of the same two greys: lying stripes, then upright stripes twice."""
+    lying, upright = np.indices((32, 32)) // 4 % 2 * 100
+    planes, workspace = np.hstack([lying, upright, upright]).astype(np.uint8)[None], Workspace()
+    regions = describe(np.indices((32, 96), np.int32)[1] // 32, 3, workspace)
+    bins = histograms.pixel_bins(planes, smooth(planes, 0.8, workspace), workspace)
+    rows = histograms.histograms(regions, bins, workspace)
+    assert group(regions, rows, bins.n_colour_columns, letters)[0].tolist() == first_pair

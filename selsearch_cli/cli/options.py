@@ -24,6 +24,13 @@ def config(help: str, default: str | None) -> Callable[[Command], Command]:
     )
 
 
+def max_images(default: int) -> Callable[[Command], Command]:
+    return click.option(
+        "--max-images", type=click.IntRange(min=5), default=default, show_default=True,
+        help="Use at most this many images, drawn at random.",
+    )  # fmt: skip
+
+
 inputs = click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="INPUT...")
 image_list = click.option(
     "--list", "image_list", type=FILE, help="Only these images: one path or id a line."
@@ -37,6 +44,10 @@ seed = click.option(
 )
 voc = click.option("--voc", type=FOLDER, help="Annotations: a PASCAL VOC folder.")
 coco = click.option("--coco", type=FILE, help="Annotations: a COCO JSON file.")
+include_ignored = click.option(
+    "--difficult", "--crowd", "include_ignored", is_flag=True,
+    help="Count difficult and crowd objects too.",
+)  # fmt: skip
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead.")
 overwrite = click.option(
     "--overwrite", is_flag=True, help="Replace an output of another kind or other settings."

@@ -38,11 +38,6 @@ def describe(cells: Array, n_regions: int, workspace: Workspace) -> StartingRegi
     return StartingRegions(labels, sizes, boxes, pairs[:n_pairs])
 
 
-def region_boxes(labels: Array, n_regions: int, workspace: Workspace) -> Array:
-    """(n, 4) int32 boxes of the regions of a stored label map."""
-    return describe(np.require(labels, np.int32, "CW"), n_regions, workspace).boxes
-
-
 @kernel
 def _measure(
     cell_array: Array, run_array: Array, numbers: Array, labels: Array, sizes: Array, boxes: Array

@@ -3,22 +3,22 @@
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from selsearch_cli.arrays import Array
 from selsearch_cli.config import FLAT, Strategy
+from selsearch_cli.jit import kernel
 from selsearch_cli.search.colour import convert, smooth
 from selsearch_cli.search.edges import sorted_edges
 from selsearch_cli.search.features import StartingRegions, describe
-from selsearch_cli.search.grouping import group, node_boxes
+from selsearch_cli.search.grouping import group
 from selsearch_cli.search.histograms import PixelBins, histograms, pixel_bins
-from selsearch_cli.search.regions import Hierarchy, full_edges
-from selsearch_cli.search.scaling import scaled_size
+from selsearch_cli.search.pyramid import Pyramid
+from selsearch_cli.search.regions import Hierarchy, first_full_pixel
 from selsearch_cli.search.segmentation import segment
 from selsearch_cli.search.workspace import Workspace, borrowed_workspace
 
@@ -27,10 +27,21 @@ _NO_HISTOGRAMS = np.empty((0, 0), np.int32)
 
 
 class Tree(NamedTuple):
-    """A hierarchy and the (2n - 1, 4) int32 boxes of its nodes, in full-size pixels."""
+    """A hierarchy, its nodes' `boxes` in full-size pixels, and their `shares` of the image's area.
+
+    `boxes` is (2n - 1, 4) int32 and `shares` is (2n - 1,) float32.
+    """
 
     hierarchy: Hierarchy
     boxes: Array
+    shares: Array
+
+
+class Leaves(NamedTuple):
+    """The first n rows of a tree's `boxes` and `shares`."""
+
+    boxes: Array
+    shares: Array
 
 
 def graph_of(strategy: Strategy) -> tuple[object, ...]:
@@ -68,7 +79,7 @@ class Segmentation:
         self.graph, self.index = graph, index
         cells, n_regions = segment(graph.edges, strategy.k, strategy.min_region, graph.workspace)
         self.regions: StartingRegions = describe(cells, n_regions, graph.workspace)
-        self.boxes = full_size_boxes(self.regions.boxes, cells.shape, full_size)
+        self.leaves = leaves_of(self.regions, full_size)
 
     @cached_property
     def histograms(self) -> Array:
@@ -81,16 +92,15 @@ class Segmentation:
             merges = group(self.regions, self.histograms, n_colour_columns, strategy.similarity)
         else:  # a flat strategy needs some tree for its root
             merges = group(self.regions, _NO_HISTOGRAMS, 0, "S" if flat else strategy.similarity)
-        return tree_of(Hierarchy(self.index, merges, flat), self.boxes)
+        return tree_of(Hierarchy(self.index, merges, flat), self.leaves)
 
 
 def grow_forest(
     rgb: Array, full_size: Size, strategies: Sequence[Strategy], threads: int
 ) -> tuple[list[Array], list[Tree]]:
     """The label map of each segmentation, and the tree of each of the sorted `strategies`."""
-    height, width = rgb.shape[:2]
-    scales = {strategy.scale for strategy in strategies}
-    scaled = {scale: resized(rgb, scaled_size(width, height, scale)) for scale in scales}
+    pyramid = Pyramid(rgb)
+    scaled = {scale: pyramid.at(scale) for scale in {strategy.scale for strategy in strategies}}
 
     def grow(task: _Task) -> list[tuple[Array, list[Tree]]]:
         grown = []
@@ -126,26 +136,32 @@ def _tasks(strategies: Sequence[Strategy], threads: int) -> Iterator[_Task]:
         yield from (task[start : start + length] for start in range(0, len(task), length))
 
 
-def resized(rgb: Array, size: Size) -> Array:
-    """Reduced in linear steps of at most a half: no pixel is skipped, and it beats INTER_AREA."""
-    while (rgb.shape[1], rgb.shape[0]) != size:
-        step = max(size[0], (rgb.shape[1] + 1) // 2), max(size[1], (rgb.shape[0] + 1) // 2)
-        rgb = cv2.resize(rgb, step, interpolation=cv2.INTER_LINEAR_EXACT)
-    return rgb
+def leaves_of(regions: StartingRegions, full_size: Size) -> Leaves:
+    """The boxes are those that the regions have once their map is enlarged."""
+    boxes, (height, width) = regions.boxes, regions.labels.shape
+    if (width, height) != full_size:
+        boxes = first_full_pixel(boxes, np.array(full_size * 2), np.array((width, height) * 2))
+    return Leaves(boxes, (regions.sizes / regions.labels.size).astype(np.float32))
 
 
-def tree_of(hierarchy: Hierarchy, leaf_boxes: Array) -> Tree:
-    return Tree(hierarchy, node_boxes(leaf_boxes, hierarchy.merges))
+def tree_of(hierarchy: Hierarchy, leaves: Leaves) -> Tree:
+    n_nodes = 2 * hierarchy.n_leaves - 1
+    tree = Tree(hierarchy, np.empty((n_nodes, 4), np.int32), np.empty(n_nodes, np.float32))
+    _sum_up(hierarchy.merges, leaves.boxes, leaves.shares, tree.boxes, tree.shares)
+    return tree
 
 
-def full_size_boxes(boxes: Array, working_shape: tuple[int, ...], full_size: Size) -> Array:
-    """The boxes that regions of an (h, w) map have once the map is enlarged."""
-    if working_shape == full_size[::-1]:
-        return boxes
-    result = np.empty_like(boxes)
-    for axis in range(2):
-        result[:, axis::2] = _edges(full_size[axis], working_shape[1 - axis])[boxes[:, axis::2]]
-    return result
-
-
-_edges = lru_cache(64)(full_edges)
+@kernel
+def _sum_up(
+    merges: Array, leaf_boxes: Array, leaf_shares: Array, boxes: Array, shares: Array
+) -> None:
+    for leaf in range(len(leaf_shares)):
+        shares[leaf] = leaf_shares[leaf]
+        for side in range(4):
+            boxes[leaf, side] = leaf_boxes[leaf, side]
+    for i in range(len(merges)):
+        a, b, new = merges[i, 0], merges[i, 1], len(leaf_shares) + i
+        shares[new] = shares[a] + shares[b]
+        for near in range(2):
+            boxes[new, near] = min(boxes[a, near], boxes[b, near])
+            boxes[new, near + 2] = max(boxes[a, near + 2], boxes[b, near + 2])

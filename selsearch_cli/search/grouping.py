@@ -279,20 +279,3 @@ def _seat(tournament: Any, seat: int, key: int) -> None:
         key = max(key, tournament[seat ^ 1])
         seat >>= 1
         tournament[seat] = key
-
-
-def node_boxes(leaf_boxes: Array, merges: Array) -> Array:
-    """(2n - 1, 4) int32 boxes of all nodes of a tree."""
-    boxes = np.empty((2 * len(leaf_boxes) - 1, 4), np.int32)
-    boxes[: len(leaf_boxes)] = leaf_boxes
-    _enclose(merges, boxes)
-    return boxes
-
-
-@kernel
-def _enclose(merges: Array, boxes: Array) -> None:
-    for i in range(len(merges)):
-        a, b, new = merges[i, 0], merges[i, 1], len(merges) + 1 + i
-        for near in range(2):
-            boxes[new, near] = min(boxes[a, near], boxes[b, near])
-            boxes[new, near + 2] = max(boxes[a, near + 2], boxes[b, near + 2])

@@ -63,10 +63,14 @@ def working_index(full: int, working: int) -> Array:
     return (2 * np.arange(full) + 1) * working // (2 * full)
 
 
+def first_full_pixel(index: Array, full: int | Array, working: int | Array) -> Array:
+    """int32: the first full-size pixel whose `working_index` is at least `index`."""
+    return ((2 * full * index + working - 1) // (2 * working)).astype(np.int32)
+
+
 def full_edges(full: int, working: int) -> Array:
     """(working + 1,) int32: where each working pixel starts, in full-size pixels."""
-    edges = np.searchsorted(working_index(full, working), np.arange(working + 1))
-    return edges.astype(np.int32)
+    return first_full_pixel(np.arange(working + 1), full, working)
 
 
 def at_full_size(working: Array, width: int, height: int) -> Array:

@@ -1,0 +1,46 @@
+# `make demo` and `make test` need only Python 3.11 or later: they set up .venv themselves.
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= .venv-peers
+DATA ?= ../shared/data
+VOC ?= $(DATA)/VOC2007
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint wheel-check bench bench-search bench-commands paper
+
+demo: $(VENV)/installed
+	$(BIN)/python scripts/demo.py
+
+test: $(VENV)/installed
+	$(BIN)/pytest
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel-check: $(VENV)/installed
+	PYTHON=$(PYTHON) scripts/wheel_check.sh $(BIN)/python
+
+bench: bench-search bench-commands
+
+bench-search: $(VENV)/installed $(PEERS)/installed
+	$(BIN)/python scripts/bench_search.py $(DATA) --peers $(PEERS)/bin/python
+
+bench-commands: $(VENV)/installed
+	$(BIN)/python scripts/bench_commands.py $(DATA)
+
+paper: $(VENV)/installed
+	$(BIN)/python scripts/paper.py $(VOC)
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# OpenCV's contrib wheel clashes with the one that we use, so the peers live apart.
+$(PEERS)/installed:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet opencv-contrib-python-headless dlib-bin selectivesearch
+	touch $@

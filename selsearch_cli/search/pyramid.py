@@ -1,0 +1,27 @@
+"""An image at smaller sizes."""
+
+import cv2
+
+from selsearch_cli.arrays import Array
+from selsearch_cli.search.scaling import scaled_size
+
+
+class Pyramid:
+    """Reduces in linear steps of at most a half, which skip no pixel. Sizes share their steps."""
+
+    def __init__(self, rgb: Array) -> None:
+        self.size = rgb.shape[1], rgb.shape[0]
+        self._made = {self.size: rgb}
+
+    def at(self, scale: float) -> Array:
+        return self.resized(scaled_size(*self.size, scale))
+
+    def resized(self, size: tuple[int, int]) -> Array:
+        reached = self.size
+        while reached != size:
+            step = max(size[0], (reached[0] + 1) // 2), max(size[1], (reached[1] + 1) // 2)
+            if step not in self._made:
+                larger = self._made[reached]
+                self._made[step] = cv2.resize(larger, step, interpolation=cv2.INTER_LINEAR_EXACT)
+            reached = step
+        return self._made[size]
