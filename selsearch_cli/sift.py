@@ -75,7 +75,7 @@ def keypoint_sift(grey: Array, keypoints: Array, root: bool = False) -> Array:
     """
     if not len(keypoints):
         return np.empty((0, LENGTH), np.float32)
-    pyramid = [grey.astype(np.float32)]
+    pyramid: list[Array] = [grey.astype(np.float32)]
     middle = (_PATCH_SIDE - 1) / 2
     patches = np.empty((len(keypoints), _PATCH_SIDE, _PATCH_SIDE), np.float32)
     for patch, (x, y, radius) in zip(patches, np.asarray(keypoints).tolist(), strict=True):

@@ -16,7 +16,7 @@ from selsearch_cli.detector import assessment, detections, training
 from selsearch_cli.detector.model import load_detector
 from selsearch_cli.errors import SelsearchError, UsageError
 
-FIXTURE = Path(__file__).parent / "fixtures" / "detector-1.h5"
+FIXTURE = Path(__file__).parent / "fixtures" / "detector-v1.h5"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -281,3 +281,18 @@ def test_unusable_detections_are_refused(evaluate, tmp_path, change, message):
     entry = {"image": "016.png", "label": "disc", "score": 1, "box": [1, 2, 30, 40]}
     (tmp_path / "bad.json").write_text(json.dumps([entry | change]))
     assert message in evaluate(tmp_path / "bad.json", status=1).stderr
+
+
+def test_a_model_of_format_1_still_detects():
+    detector = load_detector(FIXTURE)
+    pixels, _ = scene(16)
+    square, disc, whole = [17, 38, 52, 73], [75, 18, 106, 49], [0, 0, 128, 96]
+    assert detector.classes == ("disc", "square")
+    np.testing.assert_allclose(
+        detector.scores(pixels, np.array([square, disc, whole])),
+        [[-1.358, 1.184], [0.710, -1.322], [-1.481, -1.159]],
+        atol=0.03,
+    )
+    found = detector.detect(pixels, top=2)
+    assert found.labels.tolist() == [1, 0]
+    assert overlaps(found.boxes, np.array([square, disc])).diagonal().min() > 0.7

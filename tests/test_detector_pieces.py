@@ -222,6 +222,14 @@ def test_first_negatives_narrowly_miss_a_positive(tmp_path):
     assert capped[0][:, 0].tolist() == [1, -1]
 
 
+@pytest.mark.parametrize(("wanted", "ends"), [(True, [100, 300, 80]), (False, [100, 300])])
+def test_an_objects_best_proposal_is_a_positive_if_it_is_good(tmp_path, wanted, ends):
+    store = store_of(tmp_path, strips((0, 70), (0, 80), (200, 255)))
+    image = annotated(strips((0, 100), (200, 300)), ("a", "a"), index=1)
+    (found,) = first_examples([image], ["a"], store, tiny(step=1, proposal_positives=wanted))
+    assert found[:, [0, 4]].tolist() == [[1, end] for end in ends]
+
+
 @pytest.mark.parametrize(("everywhere", "of_a"), [(True, [-1, 200, 220]), (False, [0, 0, 0])])
 def test_hard_negatives_are_the_best_wrong_boxes(tmp_path, everywhere, of_a):
     class ByWidth(Detector):

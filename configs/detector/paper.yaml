@@ -23,6 +23,7 @@ knots: [0.00001, 0.00003, 0.0001, 0.0002, 0.0004, 0.0008, 0.0016, 0.0032, 0.0064
 
 cost: 10
 mirror: false
+proposal_positives: false
 max_negatives: 20000
 rounds: 2
 mine_positive_images: false

@@ -42,6 +42,7 @@ class DetectorConfig:
     knots: tuple[float, ...]
     cost: float
     mirror: bool
+    proposal_positives: bool
     max_negatives: int
     rounds: int
     mine_positive_images: bool
@@ -127,6 +128,7 @@ _CHECKS = {
     "knots": _knots,
     "cost": number(0.001, 10_000),
     "mirror": flag,
+    "proposal_positives": flag,
     "max_negatives": number(1, 1_000_000, whole=True),
     "rounds": number(0, 20, whole=True),
     "mine_positive_images": flag,

@@ -1,6 +1,5 @@
 """Which boxes an SVM learns from (section 4 of the paper)."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -18,10 +17,11 @@ from selsearch_cli.files import atomic_write
 
 NEAR_MISS = 0.2, 0.5  # a first negative's overlap with a positive
 DUPLICATE = 0.7
+GOOD_PROPOSAL = 0.6
 CLEAR_MISS = 0.3  # in an image that has the class, a hard negative overlaps it by less
 
 # An example is a row of int32: its label (1 or −1), its image, and its box on that image's grid.
-NO_EXAMPLES = np.empty((0, 6), np.int32)
+_NO_EXAMPLES = np.empty((0, 6), np.int32)
 
 
 class WordStore:
@@ -56,8 +56,8 @@ class WordStore:
     def _bytes(self) -> Any:
         return np.memmap(self._path, mode="r")
 
-    def size(self, image: int) -> list[int]:
-        return self._index[image, 1:3].tolist()
+    def size(self, image: int) -> tuple[int, int]:
+        return tuple(self._index[image, 1:3].tolist())
 
     def boxes(self, image: int) -> Array:
         offset, _, _, n_boxes = self._index[image, :4].tolist()
@@ -75,17 +75,21 @@ def first_examples(
     config: DetectorConfig,
 ) -> list[Array]:
     """For each class, its annotated boxes and the proposals that narrowly miss them."""
-    positives, negatives = (defaultdict(lambda: [NO_EXAMPLES]) for _ in range(2))
+    positives, negatives = ({name: [_NO_EXAMPLES] for name in classes} for _ in range(2))
     for image in images:
         proposals = store.boxes(image.index)
-        for name in set(image.classes).intersection(classes):
+        for name in set(image.classes).intersection(positives):
             own = np.array(image.classes) == name
             counted = ~image.ignored[own]
             overlap = overlaps(image.boxes[own], proposals)
             near = overlap[counted].max(axis=0, initial=0) >= NEAR_MISS[0]
             misses = proposals[near & (overlap.max(axis=0) < NEAR_MISS[1])]
+            hits = image.boxes[own][counted]
+            if config.proposal_positives:
+                good = [row.argmax() for row in overlap[counted] if (row >= GOOD_PROPOSAL).any()]
+                hits = np.vstack([hits, proposals[good]])
             for examples, label, boxes in (
-                (positives, 1, image.boxes[own][counted]),
+                (positives, 1, hits),
                 (negatives, -1, misses[suppress(misses, DUPLICATE)]),
             ):
                 on_grid = to_grid(boxes, *store.size(image.index), config)

@@ -104,7 +104,7 @@ class Detector:
     def _voted(self, found: Detections, boxes: Array, scores: Array) -> Detections:
         """Move each detection to the mean of the boxes that it suppressed, weighted by score."""
         lead = np.maximum(found.scores[:, None] - scores.T[found.labels], 0)
-        near = overlaps(found.boxes, boxes) >= self.config.suppression
+        near = overlaps(found.boxes, boxes) > self.config.suppression
         votes = near * np.exp(-lead / self.config.voting)
         means = (votes @ boxes + 1e-9 * found.boxes) / (votes.sum(axis=1, keepdims=True) + 1e-9)
         moved = np.floor(means + 0.5).astype(boxes.dtype)

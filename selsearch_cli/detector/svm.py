@@ -70,7 +70,7 @@ def solve(
     rng: np.random.Generator,
     alphas: Array | None = None,
     bias: float = 0,
-    tolerance: float = 0.1,
+    tolerance: float = 0.25,
 ) -> Solution:
     """Minimise ‖f‖² / 2 + cost × Σ hinge loss, with a free bias, from an earlier solution or zero.
 
