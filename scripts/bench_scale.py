@@ -47,7 +47,7 @@ def run_once(arguments: list[object], stop_at: int | None = None) -> tuple[float
     started = time.perf_counter()
     process = start(*arguments)
     assert process.stderr
-    assert process.stderr.readline().startswith("Searching")
+    assert any(line.startswith("Searching") for line in iter(process.stderr.readline, ""))
     planning = time.perf_counter() - started
     if stop_at:
         resume = Path(f"{arguments[-1]}.resume")

@@ -285,13 +285,16 @@ def test_a_disk_that_is_too_small_is_noticed_early(go, monkeypatch):
     assert "but 1.00kB is free" in go()
 
 
-def test_merged_shards_equal_one_run(go, selsearch, images):
+@pytest.mark.parametrize("most_open", [128, 3])
+def test_merged_shards_equal_one_run(go, selsearch, images, monkeypatch, most_open):
+    monkeypatch.setattr("selsearch_cli.store.merge.MOST_OPEN", most_open)
     (images / "bad.jpg").touch()
     go(status=3)
     for number in range(9):  # so some are empty
         go("--shard", f"{number}/9", "--allow-failures", output=f"shards/{number}.h5")
     selsearch("merge", *Path("shards").iterdir(), "-o", "merged.h5", status=3)
     shutil.rmtree("shards")
+    assert not Path("merged.h5.resume").exists()
     assert contents("merged.h5") == contents("out.h5")
 
 

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
+import h5py
 import numpy as np
 
 from selsearch_cli.arrays import Array
@@ -19,6 +20,7 @@ from selsearch_cli.store.layout import COLUMNS, FORMAT_VERSION, KIND, Header, Re
 from selsearch_cli.store.names import to_path
 
 BLOCK_BYTES = 4 << 20
+CACHE_BYTES = 64 << 10  # one chunk; HDF5's megabytes add up when many shards are open
 NAMES_A_LOOKUP = 1000  # a search on disk costs about as much as loading this many names
 
 
@@ -191,7 +193,10 @@ class ProposalFile(Mapping[str, Proposals]):
     def _rows(self, key: str, rows: int | slice) -> Any:
         with self._reading():
             if key not in self._datasets:
-                self._datasets[key] = self._file[key]
+                access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+                access.set_chunk_cache(7, CACHE_BYTES, 1.0)
+                opened = h5py.h5d.open(self._file.id, key.encode(), access)
+                self._datasets[key] = h5py.Dataset(opened, readonly=True)
             return self._datasets[key][rows]
 
     def _texts(self, key: str, rows: int | slice) -> Any:
