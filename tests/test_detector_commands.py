@@ -256,9 +256,10 @@ def test_detections_as_other_tools_write_them(evaluate, found, tmp_path):
 
 def test_missing_detections_count_against_the_detector(evaluate, found, tmp_path):
     discs = [one for one in json.loads(found.read_text()) if one["label"] == "disc"]
-    (tmp_path / "discs.json").write_text(json.dumps(discs))
+    (tmp_path / "discs.json").write_text(json.dumps([*discs, discs[0] | {"label": "sqare"}]))
     result = evaluate(tmp_path / "discs.json", "--json")
-    assert json.loads(result.stdout)["ap"]["square"] == 0 and "'square'" in result.stderr
+    assert json.loads(result.stdout)["ap"]["square"] == 0
+    assert "'square', have no detection" in result.stderr and "'sqare', match no" in result.stderr
     only = json.loads(evaluate(found, "--classes", "disc", "--json").stdout)
     assert only["ap"] == {"disc": json.loads(result.stdout)["ap"]["disc"]}
     (tmp_path / "none.json").write_text("[]")

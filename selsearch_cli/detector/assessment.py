@@ -1,6 +1,7 @@
 """A file of detections against annotations, and mAP against the number of proposals."""
 
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from selsearch_cli.arrays import Array
 from selsearch_cli.batch.pool import IMAGE_TIMEOUT, map_each
 from selsearch_cli.datasets.annotations import Dataset
 from selsearch_cli.detector.detections import DetectionFile
@@ -66,27 +68,9 @@ def assess(file: DetectionFile, dataset: Dataset, wanted: Sequence[str] = ()) ->
     images = list(dataset)
     n_objects = count_objects(images)
     classes = _scored_classes(n_objects, wanted or sorted(+n_objects), strict=True)
-    # Labels of other classes get one more index, which no object has.
-    places = {name.casefold(): i for i, name in enumerate(classes)}
-    places |= {name: i for i, name in enumerate(classes)}
-    relabel = np.array(
-        [places.get(name, places.get(name.casefold(), len(classes))) for name in file.classes]
-    )
-    if file.classes and relabel.min() == len(classes):
-        raise SelsearchError(
-            f"{file.path} has labels like {file.classes[0]!r}, but the annotations have "
-            f"{classes[0]!r}. Give annotations with the detector's classes."
-        )
-    if absent := [name for i, name in enumerate(classes) if i not in relabel]:
-        log.warning(
-            "%d of %d classes, such as %r, have no detection and score 0. --classes chooses some.",
-            len(absent), len(classes), absent[0],
-        )  # fmt: skip
-    classes.append("")
-    found = [
-        one._replace(labels=relabel[one.labels]) if len(one.labels) else one
-        for one in _by_annotated_image(file, dataset)
-    ]
+    relabel = _class_of_each_label(file, classes, n_objects)
+    classes.append("")  # for detections of other classes
+    found = [one._replace(labels=relabel[one.labels]) for one in _by_annotated_image(file, dataset)]
     judged = [judge(image, one, classes) for image, one in zip(images, found, strict=True)]
     return Assessment(classes, found, judged, curves(judged, classes, n_objects))
 
@@ -143,6 +127,33 @@ def _scored_classes(n_objects: Counter[str], names: Sequence[str], strict: bool)
         what = f"of the class {lacking[0]!r}" if lacking else "to find"
         raise SelsearchError(f"The annotations have no object {what}. Give some that do.")
     return list(dict.fromkeys(names))
+
+
+def _class_of_each_label(
+    file: DetectionFile, classes: Sequence[str], annotated: Counter[str]
+) -> Array:
+    """Indices into `classes`, or `len(classes)`. A label may differ from its class in case."""
+
+    def plain(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).casefold()
+
+    spellings = {plain(name): name for name in annotated}
+    names = [one if one in annotated else spellings.get(plain(one), one) for one in file.classes]
+    unknown = [name for name in names if name not in annotated]
+    if unknown and unknown == names:
+        raise SelsearchError(
+            f"{file.path} has labels like {unknown[0]!r}, but the annotations have "
+            f"{classes[0]!r}. Give annotations with the detector's classes."
+        )
+    if unknown:
+        log.warning("%d labels, such as %r, match no annotated object.", len(unknown), unknown[0])
+    if absent := sorted(set(classes).difference(names)):
+        log.warning(
+            "%d of %d classes, such as %r, have no detection and score 0. --classes chooses some.",
+            len(absent), len(classes), absent[0],
+        )  # fmt: skip
+    places = {name: place for place, name in enumerate(classes)}
+    return np.array([places.get(name, len(classes)) for name in names], np.int32)
 
 
 def _by_annotated_image(file: DetectionFile, dataset: Dataset) -> list[Detections]:
