@@ -46,7 +46,7 @@ def truth(name):
 
 
 @cache
-def summary(name, recipe, unseen=False):
+def summary(name, recipe, unseen, /):
     """With `unseen`, the one split that tests only on images that no setting was chosen on."""
     objects, background = examples(name)[:2]
     copies = 2 if name == MIRRORED else 1
@@ -85,8 +85,8 @@ def default():
     for key in "accuracy", "found", "false_alarms":
         class_row(LABELS[key], key, Recipe())
     class_row("Accuracy on unseen images", "accuracy", Recipe(), unseen=True)
-    columns = {name: summary(name, Recipe()) for name in CLASSES if truth(name)}
-    columns["faces, unseen"] = summary("faces", Recipe(), unseen=True)
+    columns = {name: summary(name, Recipe(), False) for name in CLASSES if truth(name)}
+    columns["faces, unseen"] = summary("faces", Recipe(), True)
     header("", *columns)
     for key in list(LABELS)[3:]:
         row(LABELS[key].strip(), *(spread(one[key]["by_split"]) for one in columns.values()))
@@ -99,7 +99,7 @@ def variants():
     keys = [key for key in LABELS if key.startswith(("centre_sd", "box_sd", "hits_p", "hits_s"))]
     header("faces", *keys)
     for recipe in RECIPES:
-        found = summary("faces", recipe)
+        found = summary("faces", recipe, False)
         row(
             f"{recipe.appearance}, {recipe.inference}", *(f"{found[k]['median']:.1f}" for k in keys)
         )

@@ -258,7 +258,7 @@ def test_boxes_as_people_save_them(tmp_path, text):
         ("a.jpg,1,2,3", "line 2 is not a name and four"),
         ("a.jpg,1,5,2,5,30,40", "line 2 is not a name and four"),
         ("a.jpg,50,50,20,20", "not a width and a height"),
-        ("a.jpg,0,0,nan,20", "line 2 has an empty box"),
+        ("a.jpg,0,0,nan,20", "line 2 is not a name and four"),
         ("a.jpg,0,0,5,5\na.jpg,0,0,6,6", "line 3 gives a.jpg a second box"),
         ("z.jpg,0,0,5,5", "none of the object images"),
     ],

@@ -82,13 +82,12 @@ def train_command(
     """
     from selsearch_cli.parts.folders import Reader, list_examples, read_examples
     from selsearch_cli.parts.model import Recipe, train
-    from selsearch_cli.parts.storage import check_model_path, save_model
-    from selsearch_cli.view.outputs import check_not_input
+    from selsearch_cli.parts.storage import KIND, save_model
+    from selsearch_cli.view.outputs import check_replaceable
 
     recipe, reader = Recipe(appearance, inference, seed or 0), Reader(jobs)
     listings = list_examples(object_folder, background, max_images, recipe.seed)
-    check_not_input(output, listings[0].paths + listings[1].paths)
-    check_model_path(output, overwrite)
+    check_replaceable(output, KIND, listings[0].paths + listings[1].paths, overwrite)
     examples = read_examples(*listings, recipe.seed, reader)
     model = train(examples.objects, examples.background, recipe)
     save_model(output, model)

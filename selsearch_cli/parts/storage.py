@@ -19,18 +19,6 @@ FORMAT_VERSION = 1
 _MOST_VALUES = 1_000_000  # of one dataset; a model's largest has 10,000
 
 
-def check_model_path(path: Path, overwrite: bool) -> None:
-    """Before long work: only an empty file or another part model is replaced unasked."""
-    if path.is_file() and path.stat().st_size and not overwrite:
-        try:
-            open_versioned(path, KIND, FORMAT_VERSION).close()
-        except SelsearchError:
-            raise SelsearchError(
-                f"{path} exists and is not a {KIND}. "
-                "Choose another output name, or replace it with --overwrite."
-            ) from None
-
-
 def save_model(path: Path, model: PartModel) -> None:
     with create_versioned(path, KIND, FORMAT_VERSION) as file:
         file.attrs.update(model.recipe._asdict())

@@ -88,9 +88,9 @@ def _parse(path: Path) -> dict[str, list[float]]:
             x0, y0, x1, y1 = box = list(map(float, corners))
         except (IndexError, ValueError):
             name = ""
-        if not name or any(cells[len(header) :]):
+        if not name or any(cells[len(header) :]) or not np.isfinite(box).all():
             problem = f"is not a name and four plain numbers: {separator.join(cells)[:100]!r}"
-        elif not (x0 < x1 and y0 < y1 and np.isfinite(box).all()):
+        elif x1 <= x0 or y1 <= y0:
             problem = "has an empty box. Give corners, not a width and a height"
         elif boxes.setdefault(name, box) != box:
             problem = f"gives {name} a second box. Keep one box an image"
