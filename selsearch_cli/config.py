@@ -16,7 +16,7 @@ from selsearch_cli.errors import UsageError
 from selsearch_cli.settings import choice, flag, number, optional, several
 
 PRESETS = Path(str(files("selsearch_cli.presets")))
-DEFAULT_PRESET = "fast"
+DEFAULT_PRESET = "balanced"
 COLOUR_SPACES = ("RGB", "I", "Lab", "rgI", "HSV", "rgb", "C", "H")
 MEASURES = "CTSF"  # colour, texture, size, fill
 FLAT = "flat"  # in place of a similarity: the starting regions, not grouped

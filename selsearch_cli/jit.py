@@ -22,7 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # numba notices an edit only in a kernel's own file. Kernels may call into these files too,
 # so their text is part of the cache folder's name.
-_SHARED_KERNEL_FILES = ("jit.py", "boxes.py")
+_SHARED_KERNEL_FILES = ("jit.py", "boxes.py", "search/lowlevel.py", "search/covering.py")
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
@@ -66,7 +66,7 @@ def _cache_folder() -> Path | None:
     """The first writable place, with a folder for each CPU type: numba's index has no lock."""
     key = hashlib.sha256(llvm.get_host_cpu_features().flatten().encode())
     for name in _SHARED_KERNEL_FILES:
-        key.update(Path(__file__).with_name(name).read_bytes())
+        key.update((Path(__file__).parent / name).read_bytes())
     for root in _cache_roots():
         folder = root / f"{llvm.get_host_cpu_name()}-{key.hexdigest()[:12]}"
         with suppress(OSError):

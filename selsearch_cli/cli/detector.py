@@ -80,7 +80,7 @@ def train(
     from selsearch_cli.batch.failures import report_failures
     from selsearch_cli.detector import samples, training
     from selsearch_cli.detector.config import load_detector_config
-    from selsearch_cli.view.outputs import check_not_input
+    from selsearch_cli.outputs import check_not_input
 
     settings = load_detector_config(config, **({} if seed is None else {"seed": seed}))
     stored = _opened(proposals)
@@ -129,7 +129,7 @@ def run(
     from selsearch_cli.batch.listing import list_images
     from selsearch_cli.detector.detections import OPENING, listed_samples, write_detections
     from selsearch_cli.detector.model import DEFAULT_TOP, load_detector
-    from selsearch_cli.view.outputs import check_output
+    from selsearch_cli.outputs import check_output
 
     detector, stored = load_detector(model), _opened(proposals)
     samples = listed_samples(list_images(inputs, image_list), stored)

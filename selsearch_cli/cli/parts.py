@@ -80,10 +80,10 @@ def train_command(
       selsearch parts train faces/ --background other/ -o faces.h5
       selsearch parts train cars/ --background roads/ -o cars.h5 --inference exact --seed 1
     """
+    from selsearch_cli.outputs import check_replaceable
     from selsearch_cli.parts.folders import Reader, list_examples, read_examples
     from selsearch_cli.parts.model import Recipe, train
     from selsearch_cli.parts.storage import KIND, save_model
-    from selsearch_cli.view.outputs import check_replaceable
 
     recipe, reader = Recipe(appearance, inference, seed or 0), Reader(jobs)
     listings = list_examples(object_folder, background, max_images, recipe.seed)
@@ -133,9 +133,9 @@ def run_command(
       selsearch parts run faces.h5 photos/ --list test.txt --box search -o found.json
     """
     from selsearch_cli.batch.listing import list_images
+    from selsearch_cli.outputs import check_output
     from selsearch_cli.parts.folders import RESULTS_OPENING, Reader, write_findings
     from selsearch_cli.parts.storage import load_model
-    from selsearch_cli.view.outputs import check_output
 
     model, listing, reader = load_model(model_path), list_images(inputs, image_list), Reader(jobs)
     sources = [model_path, image_list, *listing.paths]
@@ -179,11 +179,11 @@ def show_command(
       selsearch parts show faces.h5 faces/ --patches -o parts.png
     """
     from selsearch_cli.batch.listing import list_images
+    from selsearch_cli.outputs import check_not_input
     from selsearch_cli.parts.folders import Reader
     from selsearch_cli.parts.pictures import findings_sheet, patches_sheet
     from selsearch_cli.parts.storage import load_model
     from selsearch_cli.view.drawing import check_picture_path, save_picture
-    from selsearch_cli.view.outputs import check_not_input
 
     model, paths = load_model(model_path), list_images(inputs, image_list).paths
     check_not_input(output, [model_path, image_list, *paths])

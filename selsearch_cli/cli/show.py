@@ -56,9 +56,9 @@ def command(
       selsearch show voc.h5 000005 --voc VOC2007 -o best.png
     """
     from selsearch_cli.errors import UsageError
+    from selsearch_cli.outputs import check_not_input
     from selsearch_cli.store.reader import open_proposals
     from selsearch_cli.view import drawing, pictures
-    from selsearch_cli.view.outputs import check_not_input
     from selsearch_cli.view.sources import StoredImage
 
     levels = levels or hierarchy is not None

@@ -61,8 +61,8 @@ def command(
     from selsearch_cli.config import DEFAULT_PRESET, load_config
     from selsearch_cli.datasets.opening import open_dataset
     from selsearch_cli.files import atomic_write
+    from selsearch_cli.outputs import check_output
     from selsearch_cli.tuning import candidates, examples, selection, strategies, trial
-    from selsearch_cli.view.outputs import check_output
 
     grid_config = load_config(grid or strategies.DEFAULT_GRID)
     sources = [coco, image_list, Path(grid) if grid else None]

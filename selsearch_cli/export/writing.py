@@ -16,8 +16,8 @@ from selsearch_cli.export.conversions import TRANSPOSING, unturned
 from selsearch_cli.export.formats import COCO, FORMATS, Format, Image, Table
 from selsearch_cli.export.slots import Key, Slot, all_slots, coco_slots, listed_slots
 from selsearch_cli.files import atomic_write
+from selsearch_cli.outputs import check_output
 from selsearch_cli.store.reader import ProposalFile
-from selsearch_cli.view.outputs import check_output
 
 log = logging.getLogger(__name__)
 

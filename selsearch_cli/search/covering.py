@@ -1,8 +1,8 @@
 """Ordering boxes so that every prefix covers as much as it can.
 
 Each box is also a guess at where an object is, with a weight. A box covers a guess by as much
-as average recall would credit: not at all up to an overlap of 0.5, and fully at 1. The next box
-is the one that adds most weighted cover. So the first box of a cluster is its centre, and its
+as their overlap exceeds a floor, much as average recall would credit it. The next box is the
+one that adds most weighted cover. So the first box of a cluster is its centre, and its
 near-copies wait. Sums are whole numbers, so they vectorise and are the same on every CPU.
 """
 
@@ -33,7 +33,7 @@ class Guesses(NamedTuple):
     indices: Array
 
 
-def by_area(boxes: Array, floor: float = 0.5) -> Guesses:
+def by_area(boxes: Array, floor: float = 0.6) -> Guesses:
     indices = np.argsort(areas(boxes), kind="stable")
     in_order = boxes.take(indices, axis=0)
     sizes = areas(in_order)
@@ -57,7 +57,7 @@ def covering_order(guesses: Guesses, weights: Array, limit: int | None) -> Array
 
 
 def _scaled(guesses: Guesses, weights: Array) -> Array:
-    return (weights[guesses.indices] * (_TOTAL_WEIGHT / weights.sum())).astype(np.float32)
+    return (weights[guesses.indices] * (_TOTAL_WEIGHT / (weights.sum() or 1))).astype(np.float32)
 
 
 @kernel
@@ -85,14 +85,14 @@ def _greedy(guesses: Guesses, weights: Array, gains: Array, order: Array) -> Non
         heapq.heappop(waiting)
         order[n_placed] = i
         n_placed += 1
-        box, so_far = _box(guesses, i), raw(covered)
+        box, so_far = box_of_guess(guesses, i), raw(covered)
         for j in range(guesses.windows[i, 0], guesses.windows[i, 1]):
             so_far[j] = max(so_far[j], _cover(guesses, box, j))
 
 
 @step
 def _gain(guesses: Guesses, i: int, weights: Array, covered: Array) -> Any:
-    box, gain = _box(guesses, i), np.int32(0)
+    box, gain = box_of_guess(guesses, i), np.int32(0)
     for j in range(guesses.windows[i, 0], guesses.windows[i, 1]):
         added = max(_cover(guesses, box, j) - raw(covered)[j], np.float32(0))
         gain = np.int32(gain + np.int32(added * raw(weights)[j]))
@@ -101,10 +101,10 @@ def _gain(guesses: Guesses, i: int, weights: Array, covered: Array) -> Any:
 
 @step
 def _cover(guesses: Guesses, box: Any, j: int) -> Any:
-    return overlap(box, _box(guesses, j)) - guesses.floor
+    return overlap(box, box_of_guess(guesses, j)) - guesses.floor
 
 
 @step
-def _box(guesses: Guesses, i: int) -> Any:
+def box_of_guess(guesses: Guesses, i: int) -> Any:
     sides, n = raw(guesses.columns), guesses.columns.shape[1]
     return sides[i], sides[n + i], sides[2 * n + i], sides[3 * n + i]

@@ -13,7 +13,7 @@ from selsearch_cli.search.workspace import Workspace
 # large regions too soon: 16 a grey level give a sixth more regions than exact weights, 64 give 3%.
 STEPS_PER_LEVEL = 64
 N_WEIGHTS = int(STEPS_PER_LEVEL * 255 * 3**0.5) + 2
-PADDING = 24  # spare codes at the end, for loops that look ahead
+PADDING = 40  # spare codes at the end, for loops that look ahead
 # (dy, dx) to the neighbours that follow a pixel; the first two give 4 neighbours.
 _DIRECTIONS = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])
 
@@ -38,6 +38,7 @@ def sorted_edges(smoothed: Array, neighbours: int, workspace: Workspace) -> Edge
     weights = workspace.take("weights", np.uint16, len(directions), height, width)
     _weigh(smoothed, directions, weights)
     codes = workspace.take("codes", np.uint32, weights.size + PADDING)
+    codes[-PADDING:] = 0
     cursors = workspace.take("cursors", np.uint32, N_WEIGHTS + 1)
     cursors.fill(0)
     occurring, starts = workspace.take("weight runs", np.int64, 2, N_WEIGHTS + 1)

@@ -6,11 +6,10 @@ import numpy as np
 
 from selsearch_cli.arrays import Array
 from selsearch_cli.jit import kernel, step
-from selsearch_cli.search.lowlevel import raw
+from selsearch_cli.search.lowlevel import hashed, raw
 from selsearch_cli.search.workspace import Workspace
 
 _EMPTY = -1
-_GOLDEN = -0x61C8864680B583EB  # 2**64 / φ as an int64: spreads near keys over a hash table
 
 
 class StartingRegions(NamedTuple):
@@ -100,7 +99,7 @@ def _note_pair(a: Any, b: Any, table: Array, pairs: Array, n_pairs: int) -> int:
     """A region paired with itself enters the table too: that is cheaper than a test for it."""
     low, high = np.int64(min(a, b)), np.int64(max(a, b))
     key, keys = low << 32 | high, raw(table)
-    slot = (key * _GOLDEN >> 32) & (len(table) - 1)
+    slot = hashed(key) & (len(table) - 1)
     while keys[slot] != key:
         if keys[slot] == _EMPTY:
             keys[slot] = key

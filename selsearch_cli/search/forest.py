@@ -29,12 +29,14 @@ _NO_HISTOGRAMS = np.empty((0, 0), np.int32)
 class Tree(NamedTuple):
     """A hierarchy, its nodes' `boxes` in full-size pixels, and their `shares` of the image's area.
 
-    `boxes` is (2n - 1, 4) int32 and `shares` is (2n - 1,) float32.
+    `boxes` is (2n - 1, 4) int32 and `shares` (2n - 1,) float32. In `parents`, (2n - 1,) int32,
+    the root is its own.
     """
 
     hierarchy: Hierarchy
     boxes: Array
     shares: Array
+    parents: Array
 
 
 class Leaves(NamedTuple):
@@ -42,6 +44,15 @@ class Leaves(NamedTuple):
 
     boxes: Array
     shares: Array
+
+
+class Forest(NamedTuple):
+    """The image as searched, its full size, each segmentation's labels and each strategy's tree."""
+
+    rgb: Array
+    size: Size
+    labels: list[Array]
+    trees: list[Tree]
 
 
 def graph_of(strategy: Strategy) -> tuple[object, ...]:
@@ -97,8 +108,8 @@ class Segmentation:
 
 def grow_forest(
     rgb: Array, full_size: Size, strategies: Sequence[Strategy], threads: int
-) -> tuple[list[Array], list[Tree]]:
-    """The label map of each segmentation, and the tree of each of the sorted `strategies`."""
+) -> Forest:
+    """Search an image that stands for one of `full_size`, with sorted `strategies`."""
     pyramid = Pyramid(rgb)
     scaled = {scale: pyramid.at(scale) for scale in {strategy.scale for strategy in strategies}}
 
@@ -120,7 +131,8 @@ def grow_forest(
     else:
         results = list(map(grow, tasks))
     grown = [segmentation for result in results for segmentation in result]
-    return [labels for labels, _ in grown], [tree for _, trees in grown for tree in trees]
+    trees = [tree for _, trees in grown for tree in trees]
+    return Forest(rgb, full_size, [labels for labels, _ in grown], trees)
 
 
 _Task = list[tuple[int, list[Strategy]]]  # numbered segmentations of one graph
@@ -146,14 +158,20 @@ def leaves_of(regions: StartingRegions, full_size: Size) -> Leaves:
 
 def tree_of(hierarchy: Hierarchy, leaves: Leaves) -> Tree:
     n_nodes = 2 * hierarchy.n_leaves - 1
-    tree = Tree(hierarchy, np.empty((n_nodes, 4), np.int32), np.empty(n_nodes, np.float32))
-    _sum_up(hierarchy.merges, leaves.boxes, leaves.shares, tree.boxes, tree.shares)
-    return tree
+    boxes, shares = np.empty((n_nodes, 4), np.int32), np.empty(n_nodes, np.float32)
+    parents = np.empty(n_nodes, np.int32)
+    _sum_up(hierarchy.merges, leaves.boxes, leaves.shares, boxes, shares, parents)
+    return Tree(hierarchy, boxes, shares, parents)
 
 
 @kernel
 def _sum_up(
-    merges: Array, leaf_boxes: Array, leaf_shares: Array, boxes: Array, shares: Array
+    merges: Array,
+    leaf_boxes: Array,
+    leaf_shares: Array,
+    boxes: Array,
+    shares: Array,
+    parents: Array,
 ) -> None:
     for leaf in range(len(leaf_shares)):
         shares[leaf] = leaf_shares[leaf]
@@ -161,7 +179,9 @@ def _sum_up(
             boxes[leaf, side] = leaf_boxes[leaf, side]
     for i in range(len(merges)):
         a, b, new = merges[i, 0], merges[i, 1], len(leaf_shares) + i
+        parents[a] = parents[b] = new
         shares[new] = shares[a] + shares[b]
         for near in range(2):
             boxes[new, near] = min(boxes[a, near], boxes[b, near])
             boxes[new, near + 2] = max(boxes[a, near + 2], boxes[b, near + 2])
+    parents[-1] = len(parents) - 1

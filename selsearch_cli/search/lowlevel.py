@@ -1,10 +1,18 @@
-"""Hints to the compiler that Python has no words for. They can be called in kernels only."""
+"""Hints to the compiler that Python has no words for, and a hash. They can be called in kernels only."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+
+from selsearch_cli.jit import step
+
+
+@step
+def hashed(key: int) -> int:
+    """Fibonacci hashing: the factor is 2**64 / φ as an int64. Use the low bits."""
+    return key * -0x61C8864680B583EB >> 32
 
 
 def _raw(_: Any, array: Any) -> Any:

@@ -7,22 +7,35 @@ import numpy as np
 from selsearch_cli.arrays import Array
 from selsearch_cli.config import Config
 from selsearch_cli.search.features import describe
-from selsearch_cli.search.forest import Leaves, Tree, grow_forest, leaves_of, tree_of
+from selsearch_cli.search.forest import Forest, Leaves, Tree, grow_forest, leaves_of, tree_of
+from selsearch_cli.search.learned import learned_order
+from selsearch_cli.search.network import Network
 from selsearch_cli.search.pyramid import Pyramid
-from selsearch_cli.search.ranking import Ranked, rank
+from selsearch_cli.search.ranking import Ranked, rank, with_scores
 from selsearch_cli.search.regions import Regions
 from selsearch_cli.search.scaling import working_size
 from selsearch_cli.search.workspace import borrowed_workspace
 
 
-def search(rgb: Array, config: Config, threads: int = 1) -> tuple[Ranked, Regions]:
-    """Search an (h, w, 3) uint8 image."""
-    height, width = rgb.shape[:2]
-    working = Pyramid(rgb).resized(working_size(width, height, config.max_megapixels))
-    labels, trees = grow_forest(working, (width, height), config.hierarchies, threads)
-    pixel_hash = zlib.crc32(working)
-    ranked = rank(trees, width, height, config, pixel_hash)
-    return ranked, Regions(labels, [tree.hierarchy for tree in trees], ranked.nodes, pixel_hash)
+def search(
+    rgb: Array, config: Config, threads: int = 1, network: Network | None = None
+) -> tuple[Ranked, Regions]:
+    """Search an (h, w, 3) uint8 image. The learned order needs a `network`."""
+    forest = forest_of(rgb, config, threads)
+    pixel_hash = zlib.crc32(forest.rgb)
+    if network is not None:
+        boxes, nodes = learned_order(forest, config, network)
+        ranked = with_scores(boxes, nodes)
+    else:
+        ranked = rank(forest.trees, *forest.size, config, pixel_hash)
+    hierarchies = [tree.hierarchy for tree in forest.trees]
+    return ranked, Regions(forest.labels, hierarchies, ranked.nodes, pixel_hash)
+
+
+def forest_of(rgb: Array, config: Config, threads: int = 1) -> Forest:
+    size = rgb.shape[1], rgb.shape[0]
+    working = Pyramid(rgb).resized(working_size(*size, config.max_megapixels))
+    return grow_forest(working, size, config.hierarchies, threads)
 
 
 def stored_trees(regions: Regions, width: int, height: int) -> list[Tree]:

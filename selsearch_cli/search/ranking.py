@@ -1,4 +1,4 @@
-"""The order of the boxes."""
+"""The orders that need only the hierarchies."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 
 from selsearch_cli.arrays import Array
 from selsearch_cli.config import Config
+from selsearch_cli.search.consensus import consensus_order, count_votes
 from selsearch_cli.search.forest import Tree
 from selsearch_cli.search.pool import Pool, gather, lowest_of_each_box
 
@@ -21,9 +22,14 @@ class Ranked(NamedTuple):
 
 def rank(trees: Sequence[Tree], width: int, height: int, config: Config, pixel_hash: int) -> Ranked:
     pool = gather(trees, width, height, config)
-    chosen = paper_order(pool, config.seed, pixel_hash)[: config.top]
-    boxes = pool.boxes.take(pool.box_of[chosen], axis=0)
-    return Ranked(boxes, falling_scores(len(chosen)), pool.nodes.take(chosen, axis=0))
+    if config.rank == "paper":
+        chosen = paper_order(pool, config.seed, pixel_hash)[: config.top]
+    else:
+        votes = count_votes(pool, trees, width, height)
+        chosen = votes.nodes[consensus_order(pool.boxes, votes.weights, config.top)]
+    return with_scores(
+        pool.boxes.take(pool.box_of[chosen], axis=0), pool.nodes.take(chosen, axis=0)
+    )
 
 
 def paper_order(pool: Pool, seed: int, pixel_hash: int) -> Array:
@@ -35,6 +41,6 @@ def paper_order(pool: Pool, seed: int, pixel_hash: int) -> Array:
     return chosen[np.argsort(values[chosen])]
 
 
-def falling_scores(n_boxes: int) -> Array:
-    """1, 1/2, 1/3 and so on."""
-    return (1 / np.arange(1, n_boxes + 1)).astype(np.float32)
+def with_scores(boxes: Array, nodes: Array) -> Ranked:
+    """Scores are 1, 1/2, 1/3 and so on: they carry the order and nothing else."""
+    return Ranked(boxes, (1 / np.arange(1, len(boxes) + 1)).astype(np.float32), nodes)

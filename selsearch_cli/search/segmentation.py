@@ -96,6 +96,8 @@ def _merge_small(
     for first in range(0, len(refused), _BLOCK):
         ends, n_open = offset(raw(refused), 2 * first), 0
         for i in range(min(_BLOCK, len(refused) - first)):
+            prefetch(cells, ends[2 * i + PADDING])
+            prefetch(cells, ends[2 * i + PADDING + 1])
             a, b = _up(cells, _up(cells, ends[2 * i])), _up(cells, _up(cells, ends[2 * i + 1]))
             block[2 * n_open], block[2 * n_open + 1] = a, b
             unsure = max(cells[a], cells[b]) >= 0
@@ -121,6 +123,7 @@ def _label(cell_array: Array, absorbed: Array) -> int:
             n_regions += 1
     # A parent is absorbed after its children, so in reverse it already holds its label.
     for i in range(len(absorbed) - 1, -1, -1):
+        prefetch(cells, raw(absorbed)[max(i - PADDING, 0)])
         pixel = raw(absorbed)[i]
         cells[pixel] = cells[cells[pixel]]
     return n_regions
@@ -137,6 +140,7 @@ def _open_edges(cells: Any, codes: Any, n_edges: int, strides: Any, block: Any) 
         coming = codes[i + PADDING] >> 2
         prefetch(cells, coming)
         prefetch(cells, coming + strides[1])
+        prefetch(cells, max(cells[codes[i + PADDING // 3] >> 2], 0))  # by now, its parent
         first = np.int64(codes[i] >> 2)
         a, b = _climb(cells, first), _climb(cells, first + strides[codes[i] & 3])
         block[2 * n_open], block[2 * n_open + 1] = a, b

@@ -16,6 +16,7 @@ from selsearch_cli.images import read_image
 log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 0.2
+MOST_HELD_OUT = 200
 FEWEST_IMAGES = 5
 
 
@@ -63,5 +64,5 @@ def draw_examples(
 
 def hold_out(examples: Sequence[Example]) -> tuple[Sequence[Example], Sequence[Example]]:
     """The examples to learn from, and those to report on."""
-    n_held_out = max(round(HELD_OUT_SHARE * len(examples)), 1)
+    n_held_out = min(round(HELD_OUT_SHARE * len(examples)), MOST_HELD_OUT)
     return examples[n_held_out:], examples[:n_held_out]

@@ -1,9 +1,11 @@
 """Keeping an output from replacing an input, or a file of another kind."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.files import open_versioned
 
 
 def check_not_input(output: Path, inputs: Iterable[Path | None]) -> None:
@@ -25,3 +27,18 @@ def check_output(
                     f"{output} exists and is not {kind} by selsearch. "
                     "Choose another output name, or replace it with --overwrite."
                 )
+
+
+def check_replaceable(
+    output: Path, kind: str, inputs: Iterable[Path | None], overwrite: bool
+) -> None:
+    """`check_output` for versioned files: only one of the same kind is replaced unasked."""
+    check_not_input(output, inputs)
+    if output.exists() and output.stat().st_size and not overwrite:
+        try:
+            open_versioned(output, kind, sys.maxsize).close()
+        except SelsearchError:
+            raise SelsearchError(
+                f"{output} exists and is not a {kind} by selsearch. "
+                "Choose another output name, or replace it with --overwrite."
+            ) from None

@@ -1,0 +1,80 @@
+"""The learned order: a small model scores the likeliest boxes and moves their sides."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from selsearch_cli.arrays import Array
+from selsearch_cli.config import Config
+from selsearch_cli.search.box_features import CROWDING, N_FEATURES, box_features
+from selsearch_cli.search.consensus import by_weight, count_votes
+from selsearch_cli.search.covering import by_area, covering_order
+from selsearch_cli.search.forest import Forest
+from selsearch_cli.search.network import ACTIVATION_STEPS, N_MOVES, Network, split_outputs
+from selsearch_cli.search.pool import allowed, distinct, gather
+
+SHORTLIST = 4000  # boxes that the model looks at
+_UNMOVED = 0.3  # the weight of a box as it is, beside 1 for all of its moves
+_PLACES = 1500  # that covering fills
+
+
+class Shortlist(NamedTuple):
+    """A pool's boxes and their nodes by falling votes, and the first ones' `boxes` and `features`."""
+
+    all_boxes: Array
+    all_nodes: Array
+    boxes: Array
+    features: Array
+
+
+def shortlist(forest: Forest, config: Config) -> Shortlist:
+    pool = gather(forest.trees, *forest.size, config)
+    votes = count_votes(pool, forest.trees, *forest.size)
+    order = by_weight(votes.weights)
+    boxes, nodes = pool.boxes.take(order, axis=0), pool.nodes.take(votes.nodes[order], axis=0)
+    if not len(order):
+        return Shortlist(boxes, nodes, boxes, np.empty((0, N_FEATURES), np.int8))
+    features = box_features(forest, pool, votes, order[:SHORTLIST])
+    return Shortlist(boxes, nodes, boxes[:SHORTLIST], features)
+
+
+def learned_order(forest: Forest, config: Config, network: Network) -> tuple[Array, Array]:
+    """Boxes, (n, 4), and the hierarchy and node that each came from, (n, 2).
+
+    First come the boxes, moved or not, that cover the model's scores best, then the pool by its votes.
+    """
+    listed = shortlist(forest, config)
+    sources, guesses, weights = _guesses(listed, network, forest.size, config)
+    first = covering_order(by_area(guesses), weights, min(config.top or _PLACES, _PLACES))
+    boxes, box_of = distinct(np.concatenate([guesses[first], listed.all_boxes]))
+    nodes = np.concatenate([listed.all_nodes[sources[first]], listed.all_nodes])[_is_first(box_of)]
+    return boxes[: config.top], nodes[: config.top]
+
+
+def _guesses(
+    listed: Shortlist, network: Network, size: tuple[int, int], config: Config
+) -> tuple[Array, Array, Array]:
+    """The likeliest distinct boxes, moved or not: their rows in the shortlist, sides and weights."""
+    score, logits, offsets = split_outputs(network(listed.features))
+    # A crowd of like boxes would otherwise count one object many times.
+    worth = (np.tanh(score / 2) + 1) * np.exp(
+        listed.features[:, CROWDING] / (-2 * ACTIVATION_STEPS)
+    )
+    chances = np.exp(logits - logits.max(axis=1, keepdims=True, initial=0))
+    chances /= chances.sum(axis=1, keepdims=True)
+    weights = (np.column_stack([chances, np.full(len(worth), _UNMOVED)]) * worth[:, None]).ravel()
+    likeliest = by_weight(weights)[:SHORTLIST]
+
+    sources, move = np.divmod(likeliest, N_MOVES + 1)
+    boxes = listed.boxes.take(sources, axis=0)
+    shifts = offsets[sources, move % N_MOVES] * (move < N_MOVES)[:, None]
+    moved = np.rint(boxes + shifts * np.tile(boxes[:, 2:] - boxes[:, :2], 2))
+    moved = moved.clip(0, size * 2).astype(np.int32)
+    kept = allowed(moved, *size, config)
+    guesses, box_of = distinct(moved[kept])
+    return sources[kept][_is_first(box_of)], guesses, np.bincount(box_of, weights[likeliest[kept]])
+
+
+def _is_first(box_of: Array) -> Array:
+    """`distinct` numbers boxes as they first appear, so the running maximum rises at each."""
+    return np.diff(np.maximum.accumulate(box_of), prepend=-1) > 0
