@@ -1,16 +1,24 @@
 """Keeping an output from replacing an input, or a file of another kind."""
 
+import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.files import open_versioned
 
 
-def check_not_input(output: Path, inputs: Iterable[Path | None]) -> None:
-    if output.exists() and any(one and one.exists() and output.samefile(one) for one in inputs):
-        raise SelsearchError(f"{output} is also an input. Choose another output name.")
+def check_not_input(output: Path, inputs: Iterable[str | Path | None]) -> None:
+    """Not even --overwrite lets an output replace a file that it is made from."""
+    if not output.exists():
+        return
+    status = output.stat()
+    for path in filter(None, inputs):
+        with suppress(OSError):
+            if os.path.samestat(status, os.stat(path)):
+                raise SelsearchError(f"{output} is also an input. Choose another output name.")
 
 
 def check_output(
@@ -23,10 +31,7 @@ def check_output(
     if output.is_file() and not overwrite:
         with output.open("rb") as file:
             if file.read(len(opening)) not in (opening, b""):
-                raise SelsearchError(
-                    f"{output} exists and is not {kind} by selsearch. "
-                    "Choose another output name, or replace it with --overwrite."
-                )
+                raise in_the_way(output, f"{kind} by selsearch")
 
 
 def check_replaceable(
@@ -38,7 +43,11 @@ def check_replaceable(
         try:
             open_versioned(output, kind, sys.maxsize).close()
         except SelsearchError:
-            raise SelsearchError(
-                f"{output} exists and is not a {kind} by selsearch. "
-                "Choose another output name, or replace it with --overwrite."
-            ) from None
+            raise in_the_way(output, f"a {kind} by selsearch") from None
+
+
+def in_the_way(output: Path, kind: str) -> SelsearchError:
+    return SelsearchError(
+        f"{output} exists and is not {kind}. "
+        "Choose another output name, or replace it with --overwrite."
+    )

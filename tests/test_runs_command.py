@@ -1,6 +1,7 @@
 """`run`, `merge` and `info`: results, reruns, refusals, interruptions and clusters."""
 
 import errno
+import hashlib
 import json
 import os
 import runpy
@@ -11,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+import h5py
 import numpy as np
 import psutil
 import pytest
@@ -88,6 +90,53 @@ def test_workers_give_what_propose_gives(selsearch, images):
     facts = json.loads(selsearch("info", "out.h5", "--json").stdout)
     assert [facts[key] for key in ("images", "failed", "reduced", "boxes")] == [8, 1, 1, 70]
     assert "paper (uses no box labels)" in selsearch("info", "out.h5").stdout
+
+
+@pytest.fixture
+def model(images):
+    """A ranking model that differs from the shipped one."""
+    shutil.copyfile(load_config(rank="learned").model_path, "mine.h5")
+    with h5py.File("mine.h5", "r+") as file:
+        file["layers/0/weights"][...] //= 2
+    return Path("mine.h5")
+
+
+def test_the_defaults_and_the_learned_order_give_what_propose_gives(selsearch, images, model):
+    assert "[default: balanced]" in " ".join(selsearch("run", "--help").stdout.split())
+    image, firsts = images / "00000.jpg", set()
+    for settings in ({}, {"rank": "learned"}, {"rank": "learned", "model": model}):
+        options = [f"--{key}={value}" for key, value in settings.items()]
+        selsearch("run", image, *options, "--top", 50, "-o", "out.h5", "--overwrite")
+        expected = propose(image, **settings)
+        with open_proposals("out.h5") as file:
+            np.testing.assert_array_equal(file[image.name].boxes, expected.boxes[:50])
+            np.testing.assert_array_equal(file[image.name].scores, expected.scores[:50])
+            np.testing.assert_array_equal(file[image.name].mask(49), expected.mask(49))
+        firsts.add(expected.boxes[:50].tobytes())
+        shown = selsearch("info", "out.h5").stdout
+        assert ("trained on box labels" in shown) == bool(settings)
+        assert "selsearch config balanced" in shown and "colour_spaces" not in shown
+    assert len(firsts) == 3
+    assert hashlib.sha256(model.read_bytes()).hexdigest() in shown
+
+
+def test_a_model_that_changes_in_mid_run_is_not_mixed_in(go, searched, model, monkeypatch):
+    go("--model", model, output="clean.h5")
+    old, search = model.read_bytes(), task.Search.__call__
+
+    def retrain(self, name):
+        if name == "00002.jpg":
+            shutil.copyfile(load_config(rank="learned").model_path, model)
+        return search(self, name)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(task.Search, "__call__", retrain)
+        assert "changed during the run" in go("--model", model, status=1)
+    assert "other settings (model: " in go("--model", model, status=1)
+    model.write_bytes(old)
+    go("--model", model)
+    assert len(searched) == 4
+    assert contents("out.h5") == contents("clean.h5")
 
 
 def test_an_image_that_crashes_its_worker_is_named(selsearch, images, monkeypatch):
@@ -258,7 +307,42 @@ def test_other_files_and_inputs_are_not_replaced(go, images):
     assert "--overwrite" in go(status=1)
     assert Path("out.h5").read_text() == "precious"
     go("--overwrite")
-    assert "is also an input" in go("--overwrite", output=images / "00000.jpg", status=2)
+    assert "is also an input" in go("--overwrite", output=images / "00000.jpg", status=1)
+
+
+def test_an_empty_output_is_filled_and_keeps_its_permissions(go):
+    Path("out.h5").touch(0o600)
+    go()
+    assert len(contents("out.h5")["images/name"]) == 6
+    assert os.stat("out.h5").st_mode & 0o777 == 0o600
+
+
+def test_an_output_that_cannot_be_made_is_refused_before_any_work(go, searched, monkeypatch):
+    assert "is not a folder" in go(output="images/00000.jpg/out.h5", status=1)
+    assert "not a regular file" in go(output=os.devnull, status=1)
+    for output in ("-", "results/"):
+        assert "not the name of a file" in go(output=output, status=2)
+    monkeypatch.setattr(os, "access", lambda path, mode: not mode & os.W_OK)
+    assert "may not write in" in go(status=1)
+    assert not searched
+    assert os.listdir() == ["images"]
+
+
+def test_a_file_that_cannot_be_opened_says_why(go, selsearch, monkeypatch):
+    go(output="cut.h5")
+    os.truncate("cut.h5", 3000)
+    os.mkfifo("pipe")
+    interrupt_at(monkeypatch, 2)
+    go(status=130)
+    for path, cause in {
+        "out.h5": "is not finished",
+        "none.h5": "no such file",
+        "images": "is a directory",
+        "images/00000.jpg": "not written by selsearch",
+        "pipe": "not written by selsearch",
+        "cut.h5": "is damaged",
+    }.items():
+        assert cause in selsearch("info", path, status=1).stderr
 
 
 def test_a_missing_or_empty_folder_leaves_the_output_alone(go, images):
@@ -318,7 +402,7 @@ def test_merge_names_what_does_not_fit(go, selsearch, images):
     assert "late.h5 saw another listing" in merge("late", 1, 2)
     assert "whole.h5 is not a shard" in merge("whole")
     assert "such as 00006.jpg" in merge(0, 1, 2, output="whole.h5")
-    assert "is also an input" in merge(0, 1, 2, output="2.h5", status=2)
+    assert "is also an input" in merge(0, 1, 2, output="2.h5")
     assert not Path("out.h5").exists()
     assert "0 to N - 1" in go("--shard", "3/3", status=2)
 

@@ -78,7 +78,7 @@ def test_lists_as_people_save_them(tmp_path, text):
         ("a.jpg".encode("utf-16"), "Save it as UTF-8"),
         ("a\n", r"could be a\.jpg or a\.png"),
         ("../a.jpg\n", "outside"),
-        ("zebra\n", "None of the images"),
+        ("zebra\n", "are not in"),
     ],
 )
 def test_unusable_lists_say_why(tmp_path, text, message):

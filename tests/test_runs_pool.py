@@ -41,6 +41,20 @@ def test_a_hang_costs_only_its_item():
     assert outcomes == {0: None, 1000: Failure("no result after 0.7 seconds")}
 
 
+def test_a_slow_start_does_not_count_against_the_time_limit():
+    def load():
+        if "LOADED" not in os.environ:
+            time.sleep(0.8)
+            os.environ["LOADED"] = "yes"
+
+    def work(seconds):
+        load()
+        time.sleep(seconds)
+
+    outcomes = dict(try_each(work, [1000, 0], jobs=1, timeout=0.5, prepare=load))
+    assert outcomes == {1000: Failure("no result after 0.5 seconds"), 0: None}
+
+
 def test_a_batch_that_turns_slow_hands_back_what_it_has(monkeypatch):
     monkeypatch.setattr(worker, "LONGEST_BATCH_SECONDS", 0.01)
     assert len(list(worker._in_time(time.sleep, [0.02] * 50))) == 1
@@ -90,6 +104,11 @@ def test_a_log_gets_plain_progress_lines(monkeypatch, caplog):
     with caplog.at_level(logging.INFO, "selsearch_cli"):
         assert list(progress.progress("ab", 2, "Searching")) == ["a", "b"]
     assert caplog.messages[0].startswith("Searching: 1/2 (50%)")
+
+
+def test_each_failure_is_named_once(caplog):
+    report_failures({"file": "No such file", "a.jpg": "/photos/a.jpg: empty"}, 9, False)
+    assert caplog.messages[:2] == ["file: No such file", "/photos/a.jpg: empty"]
 
 
 @pytest.mark.parametrize(

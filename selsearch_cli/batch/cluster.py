@@ -118,8 +118,8 @@ def _run_batch(
             _idle.pop(worker)[1].cancel()
     if worker is None:
         multiprocessing.current_process().daemon = False  # or it may have no children
-        worker = Worker(function, timeout)
-        worker.start(prepare)
+        worker = Worker(function, prepare, timeout)
+        worker.start(prepare=True)
     started = time.monotonic()
     outcomes = worker.run(batch)
     with _idle_lock:

@@ -16,7 +16,7 @@ def report_failures(failures: Mapping[str, str], n_images: int, allow_failures: 
     if not failures:
         return 0
     for name, reason in islice(failures.items(), MOST_NAMED):
-        log.warning("%s", reason if name in reason else f"{name}: {reason}")
+        log.warning("%s", reason if f"{name}:" in reason else f"{name}: {reason}")
     summary = f"{len(failures):,} of {n_images:,} images failed"
     if len(failures) > MOST_NAMED:
         summary += f"; the first {MOST_NAMED} are named above"

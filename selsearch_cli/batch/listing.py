@@ -17,6 +17,7 @@ from selsearch_cli.store.names import to_name, to_path
 
 MAX_LIST_BYTES = 2 << 30
 MAX_LOOPS = 10_000  # folders that all link to each other have a factorial number of paths
+MOST_PROBES = 1000  # to see that a list fits its folder; a miss costs a look for every suffix
 _LABEL = re.compile(r"[\s,;][-+]?\d+(?:\.\d+)?$|\t.*")
 _AFTER_FILE_NAME = re.compile(
     rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})[\"']?[\s,;].*", re.IGNORECASE
@@ -135,9 +136,9 @@ def _listed(image_list: Path, root: Path, inputs: Sequence[Path]) -> list[str]:
                     "Give as INPUT a folder that holds all listed images."
                 )
             entries[i] = entry.removeprefix(prefix)
-    if not any(_find(root, entry) for entry in entries):
+    if not any(_find(root, entry) for entry in entries[:: 1 + len(entries) // MOST_PROBES]):
         raise SelsearchError(
-            f"None of the images in {image_list} (such as {entries[0][:200]!r}) is in {root}. "
+            f"The images in {image_list} (such as {entries[0][:200]!r}) are not in {root}. "
             "Give as INPUT the folder that the listed paths start from."
         )
     return entries

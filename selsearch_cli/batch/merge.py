@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from selsearch_cli.batch.output import claim, open_previous, refuse_inputs
+from selsearch_cli.batch.output import claim, open_previous
 from selsearch_cli.batch.pool import core_count
 from selsearch_cli.batch.progress import progress
 from selsearch_cli.batch.run import Options, conclude
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.outputs import check_not_input
 from selsearch_cli.store.merge import check_shards, merged_records
 from selsearch_cli.store.reader import ProposalFile
 from selsearch_cli.store.summary import count
@@ -19,7 +20,7 @@ from selsearch_cli.store.writer import write_records
 def merge(shards: Sequence[Path], output: Path, options: Options) -> int:
     """Returns the exit status."""
     started = time.monotonic()
-    refuse_inputs(output, shards)
+    check_not_input(output, shards)
     header, n_images = check_shards(shards)
     cores = core_count(options.jobs)
     with claim(output) as folder:

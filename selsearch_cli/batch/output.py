@@ -5,12 +5,13 @@ import fcntl
 import logging
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from selsearch_cli.errors import SelsearchError, UsageError
-from selsearch_cli.files import atomic_write
+from selsearch_cli.errors import SelsearchError
+from selsearch_cli.files import atomic_write, check_writable, resume_folder
+from selsearch_cli.outputs import in_the_way
 from selsearch_cli.store.layout import Header
 from selsearch_cli.store.reader import ProposalFile
 
@@ -23,9 +24,8 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 @contextmanager
 def claim(output: Path) -> Iterator[Path]:
     """Keep other runs off `output`. Yields the folder beside it that holds unfinished work."""
-    if output.exists() and not output.is_file():
-        raise SelsearchError(f"{output} is not a regular file. Choose another output name.")
-    folder = Path(f"{os.path.realpath(output)}.resume")
+    check_writable(output)
+    folder = resume_folder(output)
     lock = _lock(folder, output)
     try:
         for draft in folder.glob(".draft-*"):  # of a run that was killed
@@ -47,17 +47,14 @@ def claim(output: Path) -> Iterator[Path]:
 
 def open_previous(path: Path, header: Header, overwrite: bool) -> ProposalFile | None:
     """The file at `path`, if it has `header`'s settings. Any other needs `overwrite`."""
-    if not path.exists():
+    if not size_of(path):  # an empty file, as from `mktemp`, holds nothing to lose
         return None
     try:
         previous = ProposalFile(path)
     except SelsearchError as error:
         if overwrite:
             return None
-        raise SelsearchError(
-            f"{path} exists, and is not a proposals file that this version can read. "
-            "Choose another output, or pass --overwrite to replace it."
-        ) from error
+        raise in_the_way(path, "a proposals file that this version can read") from error
     if not previous.header.differences(header):
         return previous
     previous.close()
@@ -73,15 +70,8 @@ def refuse_other_settings(path: Path, stored: Header, wanted: Header, overwrite:
         )
 
 
-def refuse_inputs(output: Path, inputs: Iterable[str | Path | None]) -> None:
-    """Not even --overwrite lets an output replace a file that it is made from."""
-    if not output.exists():
-        return
-    status = output.stat()
-    for path in filter(None, inputs):
-        with suppress(OSError):
-            if os.path.samestat(status, os.stat(path)):
-                raise UsageError(f"{output} is also an input. Choose another output name.")
+def size_of(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
 
 
 def keep_spare(output: Path, folder: Path) -> None:

@@ -49,7 +49,8 @@ def try_each(
     """Yield each item with `function(item)`, or with a Failure if that raised, crashed or hung.
 
     `function` is sent to each worker once, so bind a large model to it with `partial`. `prepare`
-    runs in one worker before any item, to compile kernels once. `label` names the progress bar.
+    runs in one worker before any item, to compile kernels once, and in any that replaces a lost
+    one. `label` names the progress bar.
     Work for a single core is done in this process, unless it has a `timeout` (seconds an item).
     """
     cores = core_count(jobs)
@@ -110,17 +111,18 @@ def _in_workers(
 ) -> Generator[tuple[Any, Any], None, None]:
     """Each thread drives one worker process, and spends its time waiting for it."""
     n_workers = min(cores, len(items))
-    workers = [Worker(function, timeout, cores // n_workers) for _ in range(n_workers)]
+    packed = pack(prepare) if prepare else None
+    workers = [Worker(function, packed, timeout, cores // n_workers) for _ in range(n_workers)]
     unclaimed, batches = list(workers), Batches(items)
-    own, preparing, to_prepare = threading.local(), threading.Lock(), [prepare and pack(prepare)]
+    own, preparing, prepared = threading.local(), threading.Lock(), threading.Event()
 
     def run(batch: list[Any]) -> Done:
         if not hasattr(own, "worker"):
             own.worker = unclaimed.pop()
             own.worker.start()
             with preparing:
-                if to_prepare:
-                    own.worker.start(to_prepare.pop())
+                own.worker.start(prepare=not prepared.is_set())
+                prepared.set()
         started = time.monotonic()
         outcomes = own.worker.run(batch)
         return batch, outcomes, time.monotonic() - started

@@ -21,8 +21,8 @@ from selsearch_cli.batch.output import (
     claim,
     keep_spare,
     open_previous,
-    refuse_inputs,
     refuse_other_settings,
+    size_of,
 )
 from selsearch_cli.batch.plan import Plan, make_plan
 from selsearch_cli.batch.pool import IMAGE_TIMEOUT, Failure, core_count, try_each
@@ -31,7 +31,8 @@ from selsearch_cli.batch.task import Search
 from selsearch_cli.config import Config
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.images import MAX_PIXELS
-from selsearch_cli.store.layout import Header, Record
+from selsearch_cli.outputs import check_not_input
+from selsearch_cli.store.layout import Header, Record, model_digest
 from selsearch_cli.store.names import to_name
 from selsearch_cli.store.reader import ProposalFile
 from selsearch_cli.store.summary import count, count_reduced, in_units
@@ -63,11 +64,11 @@ def run(listing: Listing, config: Config, output: Path, options: Options) -> int
     )
     options = replace(options, jobs=(cores := core_count(options.jobs)))
     started = time.monotonic()
+    if not h5py.is_hdf5(output):  # which no image is; this spares a rerun a look at each
+        check_not_input(output, map(listing.path, listing.names))
     with claim(output) as folder, closing(Journal(folder)) as journal:
         with ExitStack() as stack:
-            source = output if output.exists() else folder / SPARE
-            if source.exists() and not h5py.is_hdf5(source):
-                refuse_inputs(output, map(listing.path, listing.names))
+            source = output if size_of(output) else folder / SPARE
             if (previous := open_previous(source, header, options.overwrite)) is not None:
                 stack.enter_context(previous)
             _resume(journal, folder, header, options.overwrite)
@@ -80,7 +81,7 @@ def run(listing: Listing, config: Config, output: Path, options: Options) -> int
                 )
             _announce(listing, plan)
             try:
-                _search(plan.to_search, header, journal, folder, options, _size(source))
+                _search(plan.to_search, header, journal, folder, options, size_of(source))
                 if source == output and _is_current(previous, header, listing, plan, journal):
                     os.utime(output)
                 else:
@@ -107,7 +108,7 @@ def conclude(output: Path, allow_failures: bool, seconds: float) -> int:
             output,
             count(len(file), "image"),
             count(int(file.box_counts.sum()), "box", "boxes"),
-            in_units(_size(output)),
+            in_units(size_of(output)),
             f"{seconds:.1f} s" if seconds < 60 else tqdm.format_interval(seconds),
         )
         if reduced := count_reduced(file):
@@ -131,7 +132,7 @@ def _resume(journal: Journal, folder: Path, header: Header, overwrite: bool) -> 
 
 def _announce(listing: Listing, plan: Plan) -> None:
     if listing.n_skipped:
-        log.info("Skipped %s.", count(listing.n_skipped, *_SKIPPED))
+        log.info("Skipped %s.", count(listing.n_skipped, "hidden or non-image file"))
     if plan.dropped:
         log.info("Dropping %s.", count(len(plan.dropped), "stored image"))
     n_done = len(listing) - len(plan.to_search)
@@ -143,9 +144,6 @@ def _announce(listing: Listing, plan: Plan) -> None:
         reasons = ", ".join(f"{n:,} {reason}" for reason, n in sorted(plan.reasons.items()))
         todo = count(len(plan.to_search), "image")
         log.info("Searching %s (%s); %s already done.", todo, reasons, f"{n_done:,}")
-
-
-_SKIPPED = ("file that is hidden or not an image", "files that are hidden or not images")
 
 
 def _search(
@@ -168,6 +166,11 @@ def _search(
     size_before = journal.size
     with closing(outcomes):
         for done, (name, outcome) in enumerate(progress(outcomes, len(names), "Searching"), 1):
+            if model_digest(header.config) != header.model_digest:  # workers would load the new one
+                raise SelsearchError(
+                    f"{header.config.model_path} changed during the run. Put the old model back "
+                    "to carry on, or pass --overwrite to start again."
+                )
             if isinstance(outcome, Failure):
                 outcome = frame_record(Record(name, error=outcome.reason))
             journal.append(header, outcome)
@@ -213,7 +216,3 @@ def _records(
     for name in listing.names:
         record = journal.read(name) if name in journal else next(kept)
         yield record._replace(stamp=plan.new_stamps[name]) if name in plan.new_stamps else record
-
-
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0

@@ -78,10 +78,7 @@ def _open(path: str) -> BufferedReader:
 
 def _digest(file: BufferedReader) -> int:
     file.seek(0)
-    digest = hashlib.sha256()
-    while block := file.read(1 << 16):
-        digest.update(block)
-    return _as_number(digest.digest())
+    return _as_number(hashlib.file_digest(file, "sha256").digest())
 
 
 def _as_number(digest: bytes) -> int:

@@ -57,8 +57,11 @@ class Worker:
     ends all work in flight, and does not say whose item it was.
     """
 
-    def __init__(self, function: bytes, timeout: float | None, threads: int = 1) -> None:
-        self._function, self._timeout, self._threads = function, timeout, threads
+    def __init__(
+        self, function: bytes, prepare: bytes | None, timeout: float | None, threads: int = 1
+    ) -> None:
+        self._function, self._prepare = function, prepare
+        self._timeout, self._threads = timeout, threads
         self._process: Any = None
         self._stopped = False
 
@@ -69,7 +72,8 @@ class Worker:
         when it loses the process alone, and twice: the first time may be another's doing.
         """
         for _ in range(2):
-            self.start()
+            if self._process is None:
+                self.start(prepare=True)  # or loading kernels would count against the time limit
             try:
                 return self._ask(pickle.dumps(list(items)), self._timeout)
             except _Lost as lost:
@@ -78,19 +82,21 @@ class Worker:
                 reason = str(lost)
         return [Failure(reason)]
 
-    def start(self, prepare: bytes | None = None) -> None:
-        """Have the process load its function, and call `prepare`, with no time limit."""
+    def start(self, prepare: bool = False) -> None:
+        """Have the process load its function, and prepare if asked, with no time limit."""
         for last_try in (False, True):
             try:
                 if self._process is None:
                     self._spawn()
                     self._ask(self._function)
-                if prepare:
-                    self._ask(prepare)
+                if prepare and self._prepare:
+                    self._ask(self._prepare)
                 return
             except _Lost as lost:
                 if last_try:
-                    raise SelsearchError(f"A worker could not start: {lost}.") from None
+                    raise SelsearchError(
+                        f"A worker could not start: {lost}. Try a lower -j."
+                    ) from None
 
     def stop(self) -> None:
         with _starting:

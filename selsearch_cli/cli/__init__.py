@@ -1,6 +1,8 @@
 """The `selsearch` command. Each subcommand is the `command` of the module with its name."""
 
+import errno
 import logging
+import os
 import sys
 from importlib import import_module
 
@@ -13,6 +15,11 @@ COMMANDS = (
     "tune", "ranker", "detector", "parts",
 )  # fmt: skip
 INTERRUPTED = 130
+_WAYS_OUT = {
+    errno.EACCES: "Change its permissions, or use another path.",
+    errno.EMFILE: "Use a lower -j, or raise `ulimit -n`.",
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space, and repeat the command."),
+}
 
 
 class _Commands(click.Group):
@@ -28,11 +35,19 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects
         except (SelsearchError, OSError) as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(f"Error: {_explained(error)}", err=True)
             ctx.exit(getattr(error, "exit_status", 1))
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(INTERRUPTED)
+
+
+def _explained(error: Exception) -> str:
+    if not isinstance(error, OSError) or not error.errno:
+        return str(error)
+    where = f"{error.filename}: " if error.filename else ""
+    way_out = _WAYS_OUT.get(error.errno, "Check that, and repeat the command.")
+    return f"{where}{os.strerror(error.errno)}. {way_out}"
 
 
 class _Messages(logging.Handler):

@@ -8,7 +8,7 @@ import click
 from selsearch_cli.cli import options
 
 
-@click.command("merge")
+@click.command("merge", short_help="Join the shards of a run into one file.")
 @click.argument("shards", nargs=-1, required=True, type=options.PATH, metavar="SHARD.h5...")
 @options.output("The HDF5 file to make.")
 @options.jobs

@@ -8,10 +8,24 @@ import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+
+class _OutputFile(click.Path):
+    """Checked at once, so that a long job does not fail at its end."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from selsearch_cli.files import check_writable
+
+        if str(value) == "-" or str(value).endswith("/"):
+            self.fail(f"'{value}' is not the name of a file. Give one.", param, ctx)
+        path: Any = super().convert(value, param, ctx)
+        check_writable(path)
+        return path
+
+
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 PATH = click.Path(path_type=Path)
-OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+OUTPUT_FILE = _OutputFile(dir_okay=False, path_type=Path)
 
 
 def output(help: str, type: click.Path = OUTPUT_FILE) -> Callable[[Command], Command]:
@@ -26,7 +40,7 @@ def config(help: str, default: str | None) -> Callable[[Command], Command]:
 
 def max_images(default: int) -> Callable[[Command], Command]:
     return click.option(
-        "--max-images", type=click.IntRange(min=5), default=default, show_default=True,
+        "--max-images", metavar="N", type=click.IntRange(min=5), default=default, show_default=True,
         help="Use at most this many images, drawn at random.",
     )  # fmt: skip
 
@@ -36,12 +50,16 @@ image_list = click.option(
     "--list", "image_list", type=FILE, help="Only these images: one path or id a line."
 )
 jobs = click.option(
-    "-j", "--jobs", type=click.IntRange(min=1), help="Cores to use.  [default: all allowed]"
+    "-j", "--jobs", metavar="N", type=click.IntRange(min=1),
+    help="Cores to use.  [default: all allowed]",
+)  # fmt: skip
+top = click.option(
+    "--top", metavar="N", type=click.IntRange(min=1), help="Only each image's first N boxes."
 )
-top = click.option("--top", type=click.IntRange(min=1), help="Only each image's first N boxes.")
 seed = click.option(
-    "--seed", type=click.IntRange(0, 2**32 - 1), help="Seed of random choices.  [default: 0]"
-)
+    "--seed", metavar="N", type=click.IntRange(0, 2**32 - 1),
+    help="Seed of random choices.  [default: 0]",
+)  # fmt: skip
 voc = click.option("--voc", type=FOLDER, help="Annotations: a PASCAL VOC folder.")
 coco = click.option("--coco", type=FILE, help="Annotations: a COCO JSON file.")
 include_ignored = click.option(

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from selsearch_cli.cli import options
+from selsearch_cli.config import DEFAULT_PRESET, RANKS, load_config
 
 
 def _shard(_context: click.Context, _option: click.Option, text: str | None) -> Any:
@@ -18,16 +19,16 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
     return int(parts[1]), int(parts[2])
 
 
-@click.command("run")
+@click.command("run", short_help="Find ranked boxes and regions in images, into an HDF5 file.")
 @options.inputs
 @options.output("The HDF5 file to make, or to bring up to date.")
-@options.config("A preset (see `selsearch config`) or a YAML file.", default=None)
+@options.config("A preset (see `selsearch config`) or a YAML file.", default=DEFAULT_PRESET)
 @options.jobs
 @options.top
 @options.seed
 @click.option(
     "--rank",
-    type=click.Choice(["paper", "consensus", "learned"], case_sensitive=False),
+    type=click.Choice(RANKS, case_sensitive=False),
     help="The order of the boxes.  [default: the config's]",
 )
 @click.option("--model", type=options.FILE, help="Your own model for --rank learned.")
@@ -48,7 +49,7 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
 def command(
     inputs: tuple[Path, ...],
     output: Path,
-    config: str | None,
+    config: str,
     top: int | None,
     seed: int | None,
     rank: str | None,
@@ -63,7 +64,7 @@ def command(
 
     An INPUT is a folder, searched recursively, or an image. Repeat the command to carry on after
     an interruption, or to add new and changed images. Exit status 3 means that the file was
-    written but some images failed.
+    written but some images failed. --top, --seed and --rank replace the config's values.
 
     \b
     Examples:
@@ -75,13 +76,12 @@ def command(
     from dataclasses import replace
 
     from selsearch_cli.batch.listing import list_images
-    from selsearch_cli.batch.output import refuse_inputs
     from selsearch_cli.batch.run import Options, run
-    from selsearch_cli.config import DEFAULT_PRESET, load_config
+    from selsearch_cli.outputs import check_not_input
     from selsearch_cli.store.layout import Shard
 
     settings = load_config(
-        config or DEFAULT_PRESET,
+        config,
         top=top,
         seed=seed,
         rank=rank or ("learned" if model else None),
@@ -90,6 +90,6 @@ def command(
     )
     if full_resolution:
         settings = replace(settings, max_megapixels=None)
-    refuse_inputs(output, [*inputs, image_list, config, settings.model_path])
+    check_not_input(output, [*inputs, image_list, config, settings.model_path])
     listing = list_images(inputs, image_list, Shard(*shard) if shard else None)
     click.get_current_context().exit(run(listing, settings, output, Options(**how)))

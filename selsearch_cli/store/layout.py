@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -76,12 +78,7 @@ class Header:
 
     @classmethod
     def new(cls, config: Config, **others: Any) -> "Header":
-        digest = ""
-        if model := config.model_path:
-            if not model.is_file():
-                raise UsageError(f"{model}: no such file. Give the path of a ranking model.")
-            digest = hashlib.sha256(model.read_bytes()).hexdigest()
-        return cls(config, model_digest=digest, **others)
+        return cls(config, model_digest=model_digest(config), **others)
 
     @classmethod
     def from_attributes(cls, values: Mapping[str, Any], source: str) -> "Header":
@@ -125,6 +122,22 @@ class Header:
         del settings["strategies"]
         settings["model"] = self.model_digest[:12] or None  # its content counts, not its path
         return settings | {"algorithm version": self.algorithm_version, "shard": self.shard}
+
+
+def model_digest(config: Config) -> str:
+    """The SHA-256 of the ranking model as it is now, or "" if the order uses none."""
+    if not (path := config.model_path):
+        return ""
+    if not path.is_file():
+        raise UsageError(f"{path}: no such file. Give the path of a ranking model.")
+    status = path.stat()
+    return _sha256(path, (status.st_ino, status.st_ctime_ns, status.st_size))
+
+
+@lru_cache(1)
+def _sha256(path: Path, _stamp: object) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _shown(value: Any) -> str:

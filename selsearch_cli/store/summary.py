@@ -6,7 +6,9 @@ from typing import Any
 
 from tqdm import tqdm
 
+from selsearch_cli.config import PRESETS, load_config
 from selsearch_cli.search.scaling import working_size
+from selsearch_cli.settings import preset_names
 from selsearch_cli.store.reader import ProposalFile
 
 MOST_FAILURES_SHOWN = 20
@@ -16,6 +18,8 @@ def summarise(file: ProposalFile) -> dict[str, Any]:
     """Plain values, fit for JSON. Boxes an image are over the images that did not fail."""
     header, config = file.header, file.config
     counts = file.box_counts[file.widths > 0]
+    presets = preset_names(PRESETS)
+    alike = (name for name in presets if load_config(name).hierarchies == config.hierarchies)
     return {
         "file": str(file.path),
         "bytes": file.path.stat().st_size,
@@ -33,6 +37,7 @@ def summarise(file: ProposalFile) -> dict[str, Any]:
         "most_boxes": int(counts.max(initial=0)),
         "regions": config.regions,
         "strategies": len(config.hierarchies),
+        "preset": next(alike, None),
         "top": config.top,
         "seed": config.seed,
         "rank": config.rank,
@@ -61,8 +66,12 @@ def describe(file: ProposalFile) -> str:
     }
     for key in ("Made by", "Images", "Boxes"):
         rows[key] = rows[key].format_map(facts)
+    config = file.config.to_yaml().splitlines()
+    if facts["preset"]:  # its strategies can fill several screens
+        rows["Strategies"] += f" (see `selsearch config {facts['preset']}`)"
+        config = [line for line in config if not line.startswith(("strategies:", "-", " "))]
     lines = [f"{key:12}{value}" for key, value in rows.items() if value]
-    lines += ["", "Config", *(f"  {line}" for line in file.config.to_yaml().splitlines())]
+    lines += ["", "Config", *(f"  {line}" for line in config)]
     if failures := [f"  {name}: {reason}" for name, reason in file.failures.items()]:
         lines += ["", "Failed", *failures[:MOST_FAILURES_SHOWN]]
         if len(failures) > MOST_FAILURES_SHOWN:
