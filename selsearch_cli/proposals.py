@@ -11,11 +11,12 @@ import numpy as np
 from selsearch_cli.arrays import Array
 from selsearch_cli.config import Config, load_config
 from selsearch_cli.errors import SelsearchError, UsageError
-from selsearch_cli.search.regions import Regions, at_full_size
+from selsearch_cli.search.regions import Regions, at_full_size, full_edges
 
 
 def as_xywh(boxes: Array) -> Array:
-    return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+    x0, y0, x1, y1 = boxes.T  # by columns: NumPy is slow along short rows
+    return np.stack([x0, y0, x1 - x0, y1 - y0], axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +56,24 @@ class Proposals:
         return self.region_source() if callable(self.region_source) else self.region_source
 
     def mask(self, index: int) -> Array:
-        """(height, width) bool: the region that box `index` came from."""
-        tree, node = self.regions.nodes[index]
-        hierarchy = self.regions.hierarchies[tree]
-        labels = self.regions.labels[hierarchy.segmentation]
-        return at_full_size(hierarchy.leaves_under(node).take(labels), self.width, self.height)
+        """(height, width) bool: the region that box `index` came from.
+
+        Its bounds are that box, unless the learned order has moved the box's sides.
+        """
+        return at_full_size(self._searched_mask(index), self.width, self.height)
 
     def rle(self, index: int) -> dict[str, Any]:
         """`mask(index)` as COCO's compressed run lengths, ready for JSON and for pycocotools."""
-        from pycocotools.mask import encode
+        from pycocotools.mask import frPyObjects
 
-        encoded = encode(np.asfortranarray(self.mask(index)).view(np.uint8))
-        return {"size": encoded["size"], "counts": encoded["counts"].decode("ascii")}
+        # Runs go down the columns, so a column need not be enlarged to find where they change.
+        searched, size = self._searched_mask(index), [self.height, self.width]
+        columns = at_full_size(searched.T, len(searched), self.width)
+        x, y = np.divmod(np.flatnonzero(np.diff(columns.ravel(), prepend=False)), len(searched))
+        changes = x * self.height + full_edges(self.height, len(searched))[y]
+        counts = np.diff(changes, prepend=0, append=self.height * self.width)
+        encoded = frPyObjects({"size": size, "counts": counts.tolist()}, *size)
+        return {"size": size, "counts": encoded["counts"].decode("ascii")}
 
     def crops(self, image: str | PathLike[str] | Array) -> Iterator[Array]:
         """Each box's pixels, best first: views into an array, or into a file read as RGB."""
@@ -90,3 +97,9 @@ class Proposals:
         boxes, scores, nodes = redraw(self.regions, self.width, self.height, config)
         regions = replace(self.regions, nodes=nodes)
         return Proposals(boxes, scores, self.width, self.height, config, regions)
+
+    def _searched_mask(self, index: int) -> Array:
+        """`mask(index)` at the size at which its segmentation was made."""
+        tree, node = self.regions.nodes[index]
+        hierarchy = self.regions.hierarchies[tree]
+        return hierarchy.leaves_under(node).take(self.regions.labels[hierarchy.segmentation])

@@ -5,6 +5,8 @@ import json
 import os
 import pickle
 import pickletools
+import subprocess
+import sys
 import tracemalloc
 from types import SimpleNamespace
 
@@ -355,8 +357,30 @@ def test_too_many_boxes_for_a_mat_file(selsearch, job, tmp_path, monkeypatch):
     assert "sideways" in selsearch(*command, "--top", 1, status=3).stderr
 
 
+@pytest.mark.parametrize("window", [1, 200, 10**6])
+def test_a_shuffled_list_keeps_its_order_across_windows(selsearch, tmp_path, monkeypatch, window):
+    monkeypatch.setattr(writing, "WINDOW_BOXES", window)
+    found = {f"{n}.jpg": proposals([[0, 0, n, 9]] * n) for n in range(1, 40)}
+    write_proposals(tmp_path / "p.h5", found)
+    numbers = np.random.default_rng(0).integers(1, 40, 60).tolist()  # some are repeated
+    listed, out = tmp_path / "list.txt", tmp_path / "out"
+    listed.write_text("\n".join(map(str, numbers)))
+    selsearch("export", tmp_path / "p.h5", "--format", "mmdet2", "--list", listed, "-o", out)
+    assert [(len(rows), rows[0, 2]) for rows in unpickled(out)] == [(n, n) for n in numbers]
+
+
+def test_exporting_loads_no_compiler(job, tmp_path):
+    code = (
+        "import sys; from selsearch_cli.cli import main\n"
+        "main(sys.argv[1:], standalone_mode=False); print('numba' in sys.modules)"
+    )
+    arguments = "export", job.file, "--format", "coco", "--coco", job.coco, "-o", tmp_path / "out"
+    assert subprocess.check_output([sys.executable, "-c", code, *arguments]) == b"False\n"
+
+
 @pytest.mark.parametrize("format", ["detectron2", "fast-rcnn"])
-def test_memory_stays_below_the_size_of_the_export(tmp_path, format):
+def test_memory_stays_below_the_size_of_the_export(tmp_path, monkeypatch, format):
+    monkeypatch.setattr(writing, "WINDOW_BOXES", 50_000)
     names = [f"{n:04}.jpg" for n in range(400)]
     file = named(tmp_path / "p.h5", *names, boxes=[[1, 2, 30, 40]] * 5000)
     listed, out = tmp_path / "list.txt", tmp_path / "out"

@@ -15,6 +15,8 @@ PHOTO = data.coffee()[::4, ::4]
 STRATEGIES = [{"colour_spaces": ["HSV", "I"], "similarities": ["CTSF", "S", "flat"], "k": 50}]
 CONFIGS = {
     "fast": load_config("fast"),
+    "balanced": load_config("balanced"),
+    "learned": load_config("balanced", rank="learned", top=300),
     "top": load_config("single", top=7),
     "scales": load_config({"strategies": [STRATEGIES[0] | {"scale": [0.5, 1]}]}),
     "reduced": load_config({"strategies": STRATEGIES, "max_megapixels": 0.005, "max_aspect": 2}),
@@ -49,12 +51,14 @@ def test_crops_refuse_another_shape_at_once(two_boxes, shape):
 
 
 @pytest.mark.filterwarnings("ignore:__array__ implementation")  # pycocotools' own, on NumPy 2
-@pytest.mark.parametrize("config", ["fast", "scales"])
+@pytest.mark.parametrize("config", ["fast", "scales", "balanced", "reduced"])
 def test_pycocotools_reads_the_run_lengths(config):
     found = propose(PHOTO, CONFIGS[config], top=20)
     for index in range(len(found)):
         encoded = json.loads(json.dumps(found.rle(index)))
         assert np.array_equal(run_lengths.decode(encoded), found.mask(index))
+        plain = run_lengths.encode(np.asfortranarray(found.mask(index), np.uint8))
+        assert encoded["counts"] == plain["counts"].decode()
         assert run_lengths.toBbox(encoded).tolist() == found.xywh[index].tolist()
 
 
@@ -70,7 +74,19 @@ def test_redrawing_a_stored_image_equals_searching_again(tmp_path, config):
     assert np.array_equal(redrawn.scores, searched.scores)
     assert redrawn.config == searched.config
     assert all(np.array_equal(redrawn.mask(i), searched.mask(i)) for i in range(7))
-    assert np.array_equal(redrawn.redraw(0).boxes, first.boxes)
+    at_zero = propose(PHOTO, CONFIGS[config], rank="paper")
+    assert np.array_equal(redrawn.redraw(0).boxes, at_zero.boxes)
+
+
+def test_an_adjusted_box_has_the_mask_of_the_box_it_was_moved_from():
+    found = propose(PHOTO, CONFIGS["learned"], top=50)
+    unmoved = propose(PHOTO, CONFIGS["balanced"], top=10**6)
+    sources = dict(
+        zip(map(tuple, unmoved.regions.nodes.tolist()), unmoved.xywh.tolist(), strict=True)
+    )
+    bounds = [run_lengths.toBbox(found.rle(i)).tolist() for i in range(len(found))]
+    assert bounds == [sources[tuple(node)] for node in found.regions.nodes.tolist()]
+    assert bounds != found.xywh.tolist()
 
 
 def test_redrawing_needs_regions_and_a_valid_seed(two_boxes):

@@ -1,3 +1,5 @@
+"""`selsearch eval`."""
+
 import json
 import logging
 from contextlib import ExitStack
@@ -11,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 @click.command("eval")
-@click.argument("files", nargs=-1, required=True, type=options.FILE, metavar="FILE.h5...")
+@click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="FILE.h5...")
 @options.voc
 @options.coco
 @click.option("--regions", is_flag=True, help="Score every stored region against object masks.")

@@ -19,7 +19,7 @@ FORMAT_NAMES = (
 
 
 @click.command("export")
-@click.argument("proposals", type=options.FILE, metavar="FILE.h5")
+@click.argument("proposals", type=options.PATH, metavar="FILE.h5")
 @click.option(
     "--format",
     "format_name",

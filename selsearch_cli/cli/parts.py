@@ -31,7 +31,7 @@ _inference = click.option(
     show_default=True,
     help="The learner: mean-field, or the slower exact EM.",
 )
-_model = click.argument("model_path", metavar="MODEL.h5", type=options.FILE)
+_model = click.argument("model_path", metavar="MODEL.h5", type=options.PATH)
 
 
 @click.group("parts")

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 @click.command("report")
-@click.argument("proposals", type=options.FILE, metavar="FILE.h5")
+@click.argument("proposals", type=options.PATH, metavar="FILE.h5")
 @options.output("The HTML page.")
 @options.voc
 @options.coco
@@ -38,16 +38,13 @@ def command(
       selsearch report photos.h5 -o report.html
       selsearch report voc.h5 --voc VOC2007 -o report.html
     """
+    from selsearch_cli.datasets.opening import open_dataset
     from selsearch_cli.outputs import check_output
     from selsearch_cli.store.reader import open_proposals
     from selsearch_cli.view.report import OPENING, write_report
 
     check_output(output, OPENING, "a report", [proposals, coco], overwrite)
     with open_proposals(proposals) as file:
-        dataset = None
-        if voc or coco:
-            from selsearch_cli.datasets.opening import open_dataset
-
-            dataset = open_dataset(voc, coco)
+        dataset = open_dataset(voc, coco) if voc or coco else None
         write_report(file, output, dataset, images, seed or 0)
     log.info("Wrote %s.", output)

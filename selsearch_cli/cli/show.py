@@ -17,7 +17,7 @@ image_folder = click.option(
 
 
 @click.command("show")
-@click.argument("proposals", type=options.FILE, metavar="FILE.h5")
+@click.argument("proposals", type=options.PATH, metavar="FILE.h5")
 @click.argument("name")
 @options.output("The picture: .png, .jpg or .webp.")
 @options.top

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from selsearch_cli.arrays import Array
 from selsearch_cli.datasets.names import match_names
 from selsearch_cli.errors import SelsearchError
@@ -16,7 +18,7 @@ class AnnotatedImage:
     """One image's objects. `index` is its place in the dataset; a side of 0 was not stated.
 
     `boxes` is (n, 4) float64: x0, y0, x1, y1, 0-based, far edges exclusive. `ignored`, (n,) bool,
-    marks difficult and crowd objects. `areas`, (n,), are COCO's mask areas, or else the boxes'.
+    marks difficult and crowd objects. `stated_areas`, (n,), are COCO's mask areas, or else 0.
     """
 
     index: int
@@ -26,7 +28,14 @@ class AnnotatedImage:
     boxes: Array
     classes: tuple[str, ...]
     ignored: Array
-    areas: Array
+    stated_areas: Array
+
+    @property
+    def areas(self) -> Array:
+        """(n,) each object's stated area, or else its box's."""
+        from selsearch_cli.boxes import areas  # loads numba, which exports do without
+
+        return np.where(self.stated_areas > 0, self.stated_areas, areas(self.boxes))
 
 
 class Masks(NamedTuple):

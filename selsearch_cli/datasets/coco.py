@@ -13,7 +13,6 @@ import numpy as np
 from pycocotools import mask as run_lengths
 
 from selsearch_cli.arrays import Array
-from selsearch_cli.boxes import areas
 from selsearch_cli.datasets.annotations import AnnotatedImage, Dataset, Masks
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.images import MAX_PIXELS
@@ -65,9 +64,8 @@ class CocoDataset(Dataset):
             crowd = np.array([_is_crowd(one.get("iscrowd")) for one in objects], bool)
             stated = np.array([one.get("area") or 0 for one in objects], np.float64)
         classes = tuple(self._classes.get(category, category) for category in categories)
-        sizes = np.where(stated > 0, stated, areas(boxes))
         return AnnotatedImage(
-            index, self.ids[index], *self.sizes[index], boxes, classes, crowd, sizes
+            index, self.ids[index], *self.sizes[index], boxes, classes, crowd, stated
         )
 
     def masks(self, image: AnnotatedImage) -> Masks | None:

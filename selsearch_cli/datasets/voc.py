@@ -14,7 +14,6 @@ import numpy as np
 import PIL.Image
 
 from selsearch_cli.arrays import Array
-from selsearch_cli.boxes import areas
 from selsearch_cli.datasets.annotations import AnnotatedImage, Dataset, Masks
 from selsearch_cli.datasets.names import match_names
 from selsearch_cli.errors import SelsearchError, UsageError
@@ -58,7 +57,7 @@ class VocDataset(Dataset):
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             raise SelsearchError(f"{path} is not a usable VOC annotation: {error}.") from error
         return AnnotatedImage(
-            index, self.ids[index], width, height, boxes, classes, ignored, areas(boxes)
+            index, self.ids[index], width, height, boxes, classes, ignored, np.zeros(len(boxes))
         )
 
     def masks(self, image: AnnotatedImage) -> Masks | None:

@@ -11,14 +11,14 @@ from selsearch_cli.errors import SelsearchError
 from selsearch_cli.jit import kernel, step
 from selsearch_cli.search.regions import Hierarchy, Regions, full_edges, working_index
 
-# The columns of a table of sums, which has a row for each node. The objects come last.
+# The rows of a table of sums, which has a column for each starting region. The objects come last.
 _AREA, _KEY, _VOID, _OBJECTS = range(4)
 
 
 class ObjectMasks(NamedTuple):
     """The masks of an image's objects `indices`, of `areas` pixels, as runs along rows.
 
-    A row of `runs` is y, first x, end x, and the column of the sums that the run adds to.
+    A row of `runs` is y, first x, end x, and the row of the sums that the run adds to.
     """
 
     indices: Array
@@ -62,33 +62,34 @@ def region_overlaps(
     """The overlap of each object with each region, in full-size pixels that are not void."""
     if (masks.runs[:, [0, 2]] > (height - 1, width)).any():
         raise SelsearchError(f"A mask is larger than its {width}×{height} image.")
-    n_leaves = {tree.segmentation: tree.n_leaves for tree in regions.hierarchies}
+    hierarchies = regions.hierarchies
+    n_leaves = {tree.segmentation: tree.n_leaves for tree in hierarchies}
     leaves = {}
     for index, count in n_leaves.items():
         labels = regions.labels[index]
         down, across = (height, labels.shape[0]), (width, labels.shape[1])
-        leaves[index] = np.zeros((count, _OBJECTS + len(masks.indices)), np.int64)
-        _measure_leaves(labels, full_edges(*down), full_edges(*across), leaves[index])
-        _count_runs(labels, working_index(*down), working_index(*across), masks.runs, leaves[index])
-    trees = [_sum_up_tree(leaves[tree.segmentation], tree.merges) for tree in regions.hierarchies]
-    sums = np.concatenate(trees).T
-    shared = np.ascontiguousarray(sums[_OBJECTS:])
-    union = sums[_AREA] - sums[_VOID] + masks.areas[:, None] - shared
-    starts = np.cumsum([0, *map(len, trees)])
-    return RegionOverlaps(shared / np.maximum(union, 1), sums[_KEY], starts, regions.hierarchies)
+        y_at, x_at, x_edges = working_index(*down), working_index(*across), full_edges(*across)
+        leaves[index] = np.zeros((_OBJECTS + len(masks.indices), count), np.int64)
+        _measure_leaves(labels, full_edges(*down), x_edges, leaves[index])
+        _count_runs(labels, y_at, x_at, x_edges, masks.runs, leaves[index])
+    starts = np.cumsum([0, *(2 * tree.n_leaves - 1 for tree in hierarchies)])
+    overlaps, keys = np.empty((len(masks.indices), starts[-1])), np.empty(starts[-1], np.int64)
+    for tree, start in zip(hierarchies, starts.tolist(), strict=False):
+        _score_tree(leaves[tree.segmentation], tree.merges, masks.areas, start, overlaps, keys)
+    return RegionOverlaps(overlaps, keys, starts, hierarchies)
 
 
 def count_distinct(keys: Array) -> int:
     return int(np.count_nonzero(np.diff(np.sort(keys)))) + bool(len(keys))
 
 
-def _runs(mask: Array, column: int) -> Array:
+def _runs(mask: Array, row: int) -> Array:
     used = np.flatnonzero(mask.any(axis=0))  # most objects are narrow
     left, right = (used[0], used[-1] + 1) if len(used) else (0, 0)
     padded = np.zeros((len(mask), right - left + 2), bool)
     padded[:, 1:-1] = mask[:, left:right]
     y, x = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), right - left + 1)
-    return np.column_stack([y[::2], left + x[::2], left + x[1::2], np.full(len(y) // 2, column)])
+    return np.column_stack([y[::2], left + x[::2], left + x[1::2], np.full(len(y) // 2, row)])
 
 
 @kernel
@@ -101,8 +102,8 @@ def _measure_leaves(labels: Array, y_edges: Array, x_edges: Array, sums: Array) 
             if x == width or labels[y, x] != labels[y, start]:
                 # A pixel's number is the step to the next scrambled index, so a run needs two.
                 after, leaf = _scramble(y * width + x), labels[y, start]
-                sums[leaf, _AREA] += (y_edges[y + 1] - y_edges[y]) * (x_edges[x] - x_edges[start])
-                sums[leaf, _KEY] += after - before
+                sums[_AREA, leaf] += (y_edges[y + 1] - y_edges[y]) * (x_edges[x] - x_edges[start])
+                sums[_KEY, leaf] += after - before
                 start, before = x, after
 
 
@@ -113,22 +114,43 @@ def _scramble(index: int) -> int:
 
 
 @kernel
-def _count_runs(labels: Array, y_at: Array, x_at: Array, runs: Array, sums: Array) -> None:
+def _count_runs(
+    labels: Array, y_at: Array, x_at: Array, x_edges: Array, runs: Array, sums: Array
+) -> None:
+    """Add the full-size pixels that each run has in each leaf, a working pixel at a time."""
     for i in range(len(runs)):
-        row, column = y_at[runs[i, 0]], runs[i, 3]
-        for x in range(runs[i, 1], runs[i, 2]):
-            sums[labels[row, x_at[x]], column] += 1
+        line, counts = labels[y_at[runs[i, 0]]], sums[runs[i, 3]]
+        start, end = runs[i, 1], runs[i, 2]
+        last = x_at[end - 1]
+        for x in range(x_at[start], last):
+            if line[x] != line[x + 1]:
+                counts[line[x]] += x_edges[x + 1] - start
+                start = x_edges[x + 1]
+        counts[line[last]] += end - start
 
 
 @kernel
-def _sum_up_tree(leaves: Array, merges: Array) -> Array:
-    n_leaves, n_columns = leaves.shape
-    sums = np.empty((n_leaves + len(merges), n_columns), np.int64)
-    for node in range(len(sums)):
-        for column in range(n_columns):
-            if node < n_leaves:
-                sums[node, column] = leaves[node, column]
-            else:
-                first, second = merges[node - n_leaves, 0], merges[node - n_leaves, 1]
-                sums[node, column] = sums[first, column] + sums[second, column]
-    return sums
+def _score_tree(
+    leaves: Array, merges: Array, areas: Array, start: int, overlaps: Array, keys: Array
+) -> None:
+    """Fill in a tree's part, from `start`, of `overlaps` and `keys`."""
+    n_nodes = 2 * len(merges) + 1
+    visible, shared = np.empty(n_nodes, np.int64), np.empty(n_nodes, np.int64)
+    _sum_up(leaves[_KEY], merges, keys[start:])
+    _sum_up(leaves[_AREA], merges, visible)
+    _sum_up(leaves[_VOID], merges, shared)
+    for node in range(n_nodes):
+        visible[node] -= shared[node]
+    for i in range(len(areas)):
+        _sum_up(leaves[_OBJECTS + i], merges, shared)
+        row, area = overlaps[i, start:], areas[i]
+        for node in range(n_nodes):
+            row[node] = shared[node] / max(visible[node] + area - shared[node], 1)
+
+
+@step
+def _sum_up(of_leaves: Array, merges: Array, sums: Array) -> None:
+    for leaf in range(len(of_leaves)):
+        sums[leaf] = of_leaves[leaf]
+    for i in range(len(merges)):
+        sums[len(of_leaves) + i] = sums[np.uint32(merges[i, 0])] + sums[np.uint32(merges[i, 1])]

@@ -215,10 +215,10 @@ def _score_regions(image: AnnotatedImage, masks: ObjectMasks, found: list[Propos
     for one in found:
         scored = region_overlaps(one.regions, masks, one.width, one.height)
         proposed = scored.proposed(range(len(one.regions.hierarchies)))
-        best = np.maximum(best, scored.overlaps[:, proposed].max(axis=1))
+        best = np.maximum(best, [row.take(proposed).max() for row in scored.overlaps])
         keys.append(scored.keys[proposed])
         of_boxes = scored.starts[one.regions.nodes[:, 0]] + one.regions.nodes[:, 1]
-        ranked.append(scored.overlaps[:, of_boxes])
+        ranked.append(scored.overlaps.take(of_boxes, axis=1))
         ranked_keys.append(scored.keys[of_boxes])
     table = np.hstack(ranked)
     if len(found) > 1:

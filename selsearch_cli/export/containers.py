@@ -3,7 +3,8 @@
 import json
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from itertools import repeat
+from functools import lru_cache
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from selsearch_cli.arrays import Array
 
 _PROTOCOL = 2  # the newest that Python 2, and so Detectron, can load
+_LIST_MEMO = 200  # the first place in the memo, beyond those that an array's opcodes use
 _PICKLE_OPENING = b"\x80\x02U\x09selsearch0"  # the protocol; then a string, pushed and popped
 _JSON_OPENING = b" \t\n"
 _CSV_OPENING = b"image,rank,x0,y0,x1,y1,score\n"
@@ -32,22 +34,20 @@ class Pairs(NamedTuple):
     items: Iterable[tuple[Any, Any]]
 
 
+class Columns(NamedTuple):
+    """The dict `others`, and in it a list under each of `names`. They grow by a row at a time."""
+
+    others: dict[str, Any]
+    names: tuple[str, ...]
+    rows: Iterable[tuple[Array, ...]]
+
+
 class Cells(NamedTuple):
     """A MATLAB variable: a row of `length` matrices."""
 
     name: str
     length: int
     arrays: Iterator[Array]
-
-
-class _PortableArray(NamedTuple):
-    """Pickles through public names. NumPy 2's own way names `numpy._core`, which NumPy 1 lacks."""
-
-    array: Array
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        array = self.array
-        return np.ndarray, (0,), (1, array.shape, array.dtype, False, array.tobytes())
 
 
 class _NextArray:
@@ -75,14 +75,36 @@ def _opcodes(value: Any) -> Iterator[bytes]:
             yield from _opcodes(key)
             yield from _opcodes(item)
             yield pickle.SETITEM
+    elif isinstance(value, Columns):
+        yield from _opcodes(value.others)
+        for place, name in enumerate(value.names, _LIST_MEMO):
+            yield from _opcodes(name)
+            yield pickle.EMPTY_LIST + pickle.BINPUT + bytes([place]) + pickle.SETITEM
+        for row in value.rows:
+            for place, item in enumerate(row, _LIST_MEMO):
+                yield pickle.BINGET + bytes([place])
+                yield from _opcodes(item)
+                yield pickle.APPEND + pickle.POP
     elif isinstance(value, Iterator):
         yield pickle.EMPTY_LIST
         for item in value:
             yield from _opcodes(item)
             yield pickle.APPEND
+    elif isinstance(value, np.ndarray):
+        yield _array_opening(value.shape, value.dtype)
+        yield from _opcodes(value.tobytes())
+        yield pickle.TUPLE + pickle.BUILD
     else:
-        plain = _PortableArray(value) if isinstance(value, np.ndarray) else value
-        yield pickle.dumps(plain, _PROTOCOL)[2:-1]  # without the protocol and the stop
+        yield pickle.dumps(value, _PROTOCOL)[2:-1]  # without the protocol and the stop
+
+
+@lru_cache
+def _array_opening(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    """An empty array, and its state up to the data. NumPy 2's own pickles name `numpy._core`,
+    which NumPy 1 lacks."""
+    empty = *_opcodes(np.ndarray), *_opcodes((0,)), pickle.REDUCE
+    state = chain.from_iterable(map(_opcodes, (1, shape, dtype, False)))
+    return b"".join([*empty, pickle.MARK, *state])
 
 
 def _write_json(path: Path, value: Any) -> None:

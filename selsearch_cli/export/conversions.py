@@ -13,12 +13,14 @@ def exclusive(boxes: Array) -> Array:
 
 def inclusive(boxes: Array) -> Array:
     """The far corner is the box's last pixel."""
-    return boxes - np.array([0, 0, 1, 1], boxes.dtype)
+    x0, y0, x1, y1 = boxes.T
+    return np.stack([x0, y0, x1 - 1, y1 - 1], axis=1)
 
 
 def matlab(boxes: Array) -> Array:
     """First row, first column, last row and last column, counted from 1."""
-    return inclusive(boxes)[:, [1, 0, 3, 2]] + 1
+    x0, y0, x1, y1 = boxes.T
+    return np.stack([y0 + 1, x0 + 1, y1, x1], axis=1)
 
 
 def unturned(boxes: Array, width: int, height: int, orientation: int) -> Array:

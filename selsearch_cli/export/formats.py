@@ -9,7 +9,17 @@ import numpy as np
 
 from selsearch_cli.arrays import Array
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.export.containers import CSV, JSON, MAT, NPYS, PICKLE, Cells, Container, Pairs
+from selsearch_cli.export.containers import (
+    CSV,
+    JSON,
+    MAT,
+    NPYS,
+    PICKLE,
+    Cells,
+    Columns,
+    Container,
+    Pairs,
+)
 from selsearch_cli.export.conversions import exclusive, inclusive, matlab
 from selsearch_cli.export.slots import Key, Slot
 from selsearch_cli.proposals import as_xywh
@@ -33,10 +43,10 @@ class Image(NamedTuple):
 
 
 class Table(NamedTuple):
-    """What is exported. Each call of `images` goes through the proposals file once more."""
+    """What is exported. `images` are read as they are asked for."""
 
     keys: list[Key]
-    images: Callable[[], Iterator[Image]]
+    images: Iterator[Image]
     category: Key
 
 
@@ -83,44 +93,43 @@ def _name(slot: Slot) -> Key:
     return slot.name
 
 
-def _parallel_lists(table: Table, ids: str = "indexes", scores: str = "scores") -> Any:
-    return {
-        ids: table.keys,
-        "boxes": (image.floats for image in table.images()),
-        scores: (image.scores for image in table.images()),
-    }
-
-
 def _detectron2(table: Table) -> Any:
-    return _parallel_lists(table, "ids", "objectness_logits") | {"bbox_mode": 0}  # XYXY_ABS
+    rows = ((image.floats, image.scores) for image in table.images)
+    others = {"ids": table.keys, "bbox_mode": 0}  # XYXY_ABS
+    return Columns(others, ("boxes", "objectness_logits"), rows)
+
+
+def _detectron(table: Table) -> Any:
+    rows = ((image.floats, image.scores) for image in table.images)
+    return Columns({"indexes": table.keys}, ("boxes", "scores"), rows)
 
 
 def _cells(table: Table) -> Any:
-    return Cells("boxes", len(table.keys), (image.boxes for image in table.images()))
+    return Cells("boxes", len(table.keys), (image.boxes for image in table.images))
 
 
 def _mmdet2(table: Table) -> Any:
-    return (np.column_stack([image.floats, image.scores]) for image in table.images())
+    return (np.column_stack([image.floats, image.scores]) for image in table.images)
 
 
 def _mmdet3(table: Table) -> Any:
-    return Pairs((one.key, {"bboxes": one.floats, "scores": one.scores}) for one in table.images())
+    return Pairs((one.key, {"bboxes": one.floats, "scores": one.scores}) for one in table.images)
 
 
 def _detreg(table: Table) -> Any:
-    return Pairs((image.key, image.floats) for image in table.images())
+    return Pairs((image.key, image.floats) for image in table.images)
 
 
 def _soco(table: Table) -> Any:
-    return Pairs((image.key, image.json) for image in table.images())
+    return Pairs((image.key, image.json) for image in table.images)
 
 
 def _orl(table: Table) -> Any:
-    return Pairs([("bbox", (image.json for image in table.images()))])
+    return Pairs([("bbox", (image.json for image in table.images))])
 
 
 def _coco(table: Table) -> Iterator[str]:
-    for key, boxes, scores in table.images():
+    for key, boxes, scores in table.images:
         start = f'{{"image_id":{json.dumps(key)},"category_id":{json.dumps(table.category)},'
         row = start.replace("%", "%%") + '"bbox":[%d,%d,%d,%d],"score":%.9g}'
         if len(boxes):
@@ -128,7 +137,7 @@ def _coco(table: Table) -> Iterator[str]:
 
 
 def _csv(table: Table) -> Iterator[str]:
-    for key, boxes, scores in table.images():
+    for key, boxes, scores in table.images:
         # With "./" in front it is the same path, and no formula to a spreadsheet.
         name = re.sub(r"^(?=[\s=+@-])", "./", str(key)).replace('"', '""')
         row = f'"{name.replace("%", "%%")}",%d,%d,%d,%d,%d,%.9g\n'
@@ -144,8 +153,8 @@ def _formatted(row: str, between: str, *columns: Array) -> str:
 EITHER, COCO = "--list or --coco", "--coco"
 FORMATS = {
     "detectron2": Format(exclusive, "displayed", _any_id,          EITHER, PICKLE, _detectron2),
-    "detectron":  Format(inclusive, "displayed", _number_id,       EITHER, PICKLE, _parallel_lists),
-    "wetectron":  Format(inclusive, "stored",    _number_id,       EITHER, PICKLE, _parallel_lists),
+    "detectron":  Format(inclusive, "displayed", _number_id,       EITHER, PICKLE, _detectron),
+    "wetectron":  Format(inclusive, "stored",    _number_id,       EITHER, PICKLE, _detectron),
     "fast-rcnn":  Format(matlab,    "displayed", None,             EITHER, MAT,    _cells),
     "mmdet2":     Format(exclusive, "displayed", None,             EITHER, PICKLE, _mmdet2),
     "mmdet3":     Format(exclusive, "displayed", _folder_and_file, "",     PICKLE, _mmdet3),

@@ -3,17 +3,15 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from selsearch_cli.batch.listing import read_list
+from selsearch_cli.datasets.coco import CocoDataset
 from selsearch_cli.datasets.names import match_names
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.export.conversions import TRANSPOSING
 from selsearch_cli.images import IMAGE_SUFFIXES
 from selsearch_cli.store.reader import ProposalFile
-
-if TYPE_CHECKING:
-    from selsearch_cli.datasets.coco import CocoDataset
 
 Key = int | str
 
@@ -49,7 +47,7 @@ def listed_slots(file: ProposalFile, images: Path | None, image_list: Path) -> l
     ]
 
 
-def coco_slots(file: ProposalFile, images: Path | None, dataset: "CocoDataset") -> list[Slot]:
+def coco_slots(file: ProposalFile, images: Path | None, dataset: CocoDataset) -> list[Slot]:
     slots = _matched(file, images, dataset.names, dataset.source)
     frames = {}  # known only where the turn changes the image's size
     for index, (slot, stated) in enumerate(zip(slots, dataset.sizes, strict=True)):

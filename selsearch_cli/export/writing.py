@@ -6,10 +6,12 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from selsearch_cli.batch.progress import progress
+from selsearch_cli.datasets.coco import CocoDataset
 from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.export.containers import MAT, Container
 from selsearch_cli.export.conversions import TRANSPOSING, unturned
@@ -17,11 +19,14 @@ from selsearch_cli.export.formats import COCO, FORMATS, Format, Image, Table
 from selsearch_cli.export.slots import Key, Slot, all_slots, coco_slots, listed_slots
 from selsearch_cli.files import atomic_write
 from selsearch_cli.outputs import check_output
+from selsearch_cli.store.layout import Record
 from selsearch_cli.store.reader import ProposalFile
 
 log = logging.getLogger(__name__)
 
 MAT_MAX_BYTES = 2**32 - 2**10  # a variable's length is stored in 32 bits
+WINDOW_BOXES = 2**20
+_RECORD_AS_BOXES = 25  # the memory of a record without its boxes
 _FOLDER_MARK = ".selsearch-export"
 
 
@@ -50,8 +55,6 @@ def export(
     destination = _destination(output, format.container, [file.path, image_list, coco], overwrite)
     category: Key = 1
     if coco:
-        from selsearch_cli.datasets.coco import CocoDataset  # slow to load
-
         dataset = CocoDataset(coco)
         slots = coco_slots(file, images, dataset)
         category = next(iter(dataset.category_ids), category)
@@ -64,7 +67,7 @@ def export(
         _check_for_fast_rcnn(file, positions, n_boxes)
 
     def converted() -> Iterator[Image]:
-        records = progress(file.records(positions, top, regions=False), len(positions), "Exporting")
+        records = progress(_records(file, positions, top, n_boxes), len(positions), "Exporting")
         for (key, slot), record in zip(by_key.items(), records, strict=True):
             boxes = record.boxes
             frame = slot.annotated_frame if format.frame == "annotated" else format.frame
@@ -73,9 +76,21 @@ def export(
             yield Image(key, format.convert(boxes), record.scores)
 
     with destination as draft:
-        format.container.write(draft, format.layout(Table(list(by_key), converted, category)))
+        format.container.write(draft, format.layout(Table(list(by_key), converted(), category)))
     failures = {file.names[i]: file.errors[i] for i in positions if file.errors[i]}
     return Exported(len(positions), n_boxes, failures)
+
+
+def _records(
+    file: ProposalFile, positions: list[int], top: int | None, n_boxes: int
+) -> Iterator[Record]:
+    """The records at `positions`. A window of them at a time is read in the file's own order:
+    a jump unpacks a whole chunk, which can hold hundreds of images."""
+    length = 1 + WINDOW_BOXES // (n_boxes // max(len(positions), 1) + _RECORD_AS_BOXES)
+    windows = [positions[start : start + length] for start in range(0, len(positions), length)]
+    stored = file.records(chain.from_iterable(map(sorted, windows)), top, regions=False)
+    for window in windows:
+        yield from map(dict(zip(sorted(window), stored, strict=False)).__getitem__, window)
 
 
 def _check_source_of_ids(format_name: str, image_list: Path | None, coco: Path | None) -> None:

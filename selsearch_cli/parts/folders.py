@@ -15,13 +15,12 @@ from selsearch_cli import api
 from selsearch_cli.batch.failures import report_failures
 from selsearch_cli.batch.listing import Listing, list_images
 from selsearch_cli.batch.pool import IMAGE_TIMEOUT, Failure, try_each
-from selsearch_cli.config import load_config
 from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.files import atomic_write
 from selsearch_cli.images import read_image
 from selsearch_cli.jit import compile_lock
 from selsearch_cli.parts.features import Features, extract, reshaped
-from selsearch_cli.parts.model import PartModel, closest_box, search_boxes
+from selsearch_cli.parts.model import SEARCH, PartModel, closest_box, search_boxes
 
 log = logging.getLogger(__name__)
 
@@ -152,4 +151,4 @@ def _warm_up(model: PartModel | None, search: bool) -> None:
         if model:
             model.find(features)
     if search:
-        api.warm_up(load_config())
+        api.warm_up(SEARCH)

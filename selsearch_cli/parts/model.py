@@ -9,12 +9,15 @@ from threadpoolctl import threadpool_limits
 from selsearch_cli.api import propose
 from selsearch_cli.arrays import Array
 from selsearch_cli.boxes import overlaps
+from selsearch_cli.config import load_config
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.parts.appearance import APPEARANCES, N_WORDS, Appearance
 from selsearch_cli.parts.features import ZOOMS, Features, View, at_working_size
 from selsearch_cli.parts.inference import Layout, Posterior, exact
 from selsearch_cli.parts.learning import fit_parts
 
+# The default preset would shrink the small working image further, to as few as 47 pixels.
+SEARCH = load_config("fast", regions=False)
 FALSE_ALARMS = 0.02  # the share of the background images that may pass the threshold
 _SLACK = 0.1  # of the range of vagueness; keeps parts that are nearly as good as the median
 _UNUSED_WEIGHT = 0.002
@@ -129,7 +132,7 @@ def train(objects: Features, background: Features, recipe: Recipe) -> PartModel:
 
 def search_boxes(rgb: Array) -> Array:
     """(n, 4) Selective Search boxes, found at the working size, in full-size pixels."""
-    found = propose(at_working_size(rgb), regions=False)
+    found = propose(at_working_size(rgb), SEARCH)
     size = np.array(rgb.shape[1::-1])
     return _whole_pixels(found.boxes.reshape(-1, 2, 2) * size / (found.width, found.height), size)
 

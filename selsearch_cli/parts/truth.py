@@ -13,12 +13,11 @@ import numpy as np
 from selsearch_cli.api import warm_up
 from selsearch_cli.arrays import Array
 from selsearch_cli.batch.pool import map_each
-from selsearch_cli.config import load_config
 from selsearch_cli.datasets.names import match_names
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.images import read_image
 from selsearch_cli.parts.folders import Examples
-from selsearch_cli.parts.model import search_boxes
+from selsearch_cli.parts.model import SEARCH, search_boxes
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +55,7 @@ def truth_for(examples: Examples, boxes: dict[str, list[float]], jobs: int | Non
             f"The true box of {examples.names[index]}, {rows[index].tolist()}, lies outside its "
             f"{sizes[index, 0]}×{sizes[index, 1]} pixels. Give boxes for the images at this size."
         )
-    prepare = partial(warm_up, load_config())
+    prepare = partial(warm_up, SEARCH)
     found = map_each(_search, examples.paths, jobs=jobs, label="Searching", prepare=prepare)
     return Truth(rows, list(found))
 

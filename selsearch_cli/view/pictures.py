@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -40,8 +41,6 @@ def masks_picture(image: Array, found: Proposals) -> Image.Image:
 
 def levels_picture(image: Array, found: Proposals, index: int) -> Image.Image:
     """Hierarchy `index` from fine to coarse: its regions, and below, the largest ones' boxes."""
-    from scipy.ndimage import find_objects
-
     hierarchy = found.regions.hierarchies[index]
     plain = Canvas(np.asarray(Canvas(image, SMALLEST_SIDE).picture))
     leaves = at_full_size(found.regions.labels[hierarchy.segmentation], *plain.picture.size)
@@ -51,9 +50,10 @@ def levels_picture(image: Array, found: Proposals, index: int) -> Image.Image:
     regions, boxes = [], []
     for count in counts:
         labels = _owners(hierarchy, count)[leaves]
-        sizes, spans = np.bincount(labels.ravel()), find_objects(labels + 1)
-        largest = [spans[i] for i in np.argsort(-sizes, kind="stable")[:BOXES_A_LEVEL] if sizes[i]]
-        corners = np.array([(x.start, y.start, x.stop, y.stop) for y, x in largest])
+        sizes = np.bincount(labels.ravel())
+        largest = [i for i in np.argsort(-sizes, kind="stable")[:BOXES_A_LEVEL] if sizes[i]]
+        rects = [cv2.boundingRect((labels == i).view(np.uint8)) for i in largest]
+        corners = np.array([(x, y, x + width, y + height) for x, y, width, height in rects])
         regions.append(plain.copy().segments(labels).picture)
         boxes.append(plain.copy().boxes(corners).picture)
     captions = [f"{count:,} region{'s' * (count > 1)}" for count in counts]

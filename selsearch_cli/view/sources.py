@@ -7,6 +7,7 @@ from selsearch_cli.arrays import Array
 from selsearch_cli.batch.task import digest_of
 from selsearch_cli.datasets.annotations import AnnotatedImage
 from selsearch_cli.datasets.names import match_names
+from selsearch_cli.datasets.opening import open_dataset
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.images import read_image
 from selsearch_cli.proposals import Proposals
@@ -52,8 +53,6 @@ class StoredImage:
         return pixels
 
     def annotations(self, voc: Path | None, coco: Path | None) -> AnnotatedImage:
-        from selsearch_cli.datasets.opening import open_dataset  # loads numba
-
         dataset = open_dataset(voc, coco)
         index = dataset.match(self._file.names)[self._position]  # another may be the closer match
         if index is None:
