@@ -19,3 +19,12 @@ def scene(seed, height=60, width=80, noise=6, n_objects=6):
 def one_group(colour_spaces="RGB", similarities="CTSF", k=50, min_side=1, **more):
     group = {"colour_spaces": colour_spaces, "similarities": similarities, "k": k, **more}
     return {"strategies": [group], "min_side": min_side}
+
+
+def red_among_others(seed):
+    """A scene with a red rectangle on top, and its (1, 4) box."""
+    image, boxes = scene(seed, 120, 160, n_objects=8)
+    x0, y0, x1, y1 = boxes[-1]
+    image[..., 0] //= 2
+    image[y0:y1, x0:x1] = (250, 20, 20)
+    return image, boxes[-1:]

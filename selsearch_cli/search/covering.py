@@ -78,8 +78,8 @@ def _greedy(guesses: Guesses, weights: Array, gains: Array, order: Array) -> Non
     while n_placed < len(order):
         i = waiting[0] & (1 << _INDEX_BITS) - 1
         gain = np.int64(_gain(guesses, i, weights, covered))
-        # Within an eighth of the best bound is good enough, and saves most of the work.
-        if gain + (gain >> 3) < -(waiting[0] >> _INDEX_BITS):
+        # Within a fifth of the best bound is good enough, and saves most of the work.
+        if gain + (gain >> 2) < -(waiting[0] >> _INDEX_BITS):
             heapq.heapreplace(waiting, -gain << _INDEX_BITS | i)
             continue
         heapq.heappop(waiting)

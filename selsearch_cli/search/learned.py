@@ -13,9 +13,10 @@ from selsearch_cli.search.forest import Forest
 from selsearch_cli.search.network import ACTIVATION_STEPS, N_MOVES, Network, split_outputs
 from selsearch_cli.search.pool import allowed, distinct, gather
 
-SHORTLIST = 4000  # boxes that the model looks at
+SHORTLIST = 3000  # boxes that the model looks at
+_GUESSES = 3500  # the likeliest of their moves
 _UNMOVED = 0.3  # the weight of a box as it is, beside 1 for all of its moves
-_PLACES = 1500  # that covering fills
+_PLACES = 1200  # that covering fills
 
 
 class Shortlist(NamedTuple):
@@ -63,7 +64,7 @@ def _guesses(
     chances = np.exp(logits - logits.max(axis=1, keepdims=True, initial=0))
     chances /= chances.sum(axis=1, keepdims=True)
     weights = (np.column_stack([chances, np.full(len(worth), _UNMOVED)]) * worth[:, None]).ravel()
-    likeliest = by_weight(weights)[:SHORTLIST]
+    likeliest = by_weight(weights)[:_GUESSES]
 
     sources, move = np.divmod(likeliest, N_MOVES + 1)
     boxes = listed.boxes.take(sources, axis=0)

@@ -10,6 +10,7 @@ from scipy.special import expit, softmax
 
 from selsearch_cli.arrays import Array
 from selsearch_cli.batch.progress import progress
+from selsearch_cli.blas import one_blas_thread
 from selsearch_cli.search.network import (
     ACTIVATION_STEPS,
     N_OUTPUTS,
@@ -29,6 +30,7 @@ _MOVE_WEIGHT = 0.6
 _MOVE_SPREAD = 0.06
 
 
+@one_blas_thread()
 def fit(features: Array, offsets: Array, overlaps: Array, seed: int) -> Network:
     """From (n, f) int8 features, and the (n, 4) offsets to and (n,) overlaps with an object."""
     random = np.random.default_rng(seed)
