@@ -16,6 +16,7 @@ from typing import NamedTuple
 from selsearch_cli import load_config, open_proposals, propose
 from selsearch_cli.api import warm_up
 from selsearch_cli.batch.listing import list_images
+from selsearch_cli.config import DEFAULT_PRESET
 from selsearch_cli.images import read_image
 from selsearch_cli.store.writer import write_records
 
@@ -70,8 +71,8 @@ def main(folder: Path, n_images: int, preset: str, scratch: Path) -> None:
 
     config = load_config(preset)
     warm_up(config)
-    alone = min(run(listing.path(names[0])) for _ in range(4))
-    imports = min(measure(code=DEPENDENCIES) for _ in range(3))
+    pairs = [(run(listing.path(names[0])), measure(code=DEPENDENCIES)) for _ in range(5)]
+    alone, imports = map(min, zip(*pairs, strict=True))
     print(
         f"One image: {alone.seconds:.2f} s, {alone.seconds / imports.seconds:.1f} times the "
         f"{imports.seconds:.2f} s of importing the dependencies"
@@ -111,7 +112,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--images", type=int, default=1000)
-    parser.add_argument("--preset", default="fast")
+    parser.add_argument("--preset", default=DEFAULT_PRESET)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         main(given.folder, given.images, given.preset, Path(temporary))

@@ -227,11 +227,13 @@ def test_dropping_images_needs_prune(go, images, searched, by_list):
         (["--no-regions"], "regions: true, not false"),
         (["--full-resolution"], "max_megapixels: 0.41, not none"),
         (["--shard", "0/1"], "shard: none, not 0/1"),
-        (["-c", "fast"], "strategies: 1, not 8"),
+        (["-c", "fast"], "strategies: preset single, not fast"),
+        (["-c", "mine.yaml"], "strategies: 1, not 2 (only one side has scale 1, colour_space H,"),
     ],
 )
 @pytest.mark.parametrize("finished", [True, False])
 def test_settings_are_never_mixed(go, searched, monkeypatch, options, named, finished):
+    Path("mine.yaml").write_text("strategies: {colour_spaces: H, similarities: S, k: [90, 99]}")
     if not finished:
         interrupt_at(monkeypatch, 2)
     go(status=0 if finished else 130)
@@ -343,6 +345,14 @@ def test_a_file_that_cannot_be_opened_says_why(go, selsearch, monkeypatch):
         "cut.h5": "is damaged",
     }.items():
         assert cause in selsearch("info", path, status=1).stderr
+
+
+def test_an_error_of_the_system_names_the_file_and_the_way_out(go, monkeypatch):
+    def refuse(path):
+        raise PermissionError(errno.EACCES, "Permission denied", "trips")
+
+    monkeypatch.setattr(os, "scandir", refuse)
+    assert "trips: Permission denied. Change its permissions" in go(status=1)
 
 
 def test_a_missing_or_empty_folder_leaves_the_output_alone(go, images):

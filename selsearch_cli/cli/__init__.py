@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import os
 import sys
 from importlib import import_module
 
@@ -45,9 +44,8 @@ class _Commands(click.Group):
 def _explained(error: Exception) -> str:
     if not isinstance(error, OSError) or not error.errno:
         return str(error)
-    where = f"{error.filename}: " if error.filename else ""
-    way_out = _WAYS_OUT.get(error.errno, "Check that, and repeat the command.")
-    return f"{where}{os.strerror(error.errno)}. {way_out}"
+    cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"{cause}. {_WAYS_OUT.get(error.errno, 'Mend that, and repeat the command.')}"
 
 
 class _Messages(logging.Handler):

@@ -40,7 +40,7 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
 @click.option(
     "--timeout",
     metavar="SECONDS",
-    type=click.FloatRange(0, 1e6, min_open=True),
+    type=click.IntRange(1, 1_000_000),
     help="Give up on an image after this long.  [default: 300, more for heavy configs]",
 )
 @options.allow_failures

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from selsearch_cli.arrays import Array
-from selsearch_cli.config import Config, parse_config
+from selsearch_cli.config import PRESETS, Config, load_config, parse_config
 from selsearch_cli.errors import UsageError
 from selsearch_cli.search import ALGORITHM_VERSION
+from selsearch_cli.settings import preset_names
 
 if TYPE_CHECKING:
     from selsearch_cli.proposals import Proposals
@@ -91,6 +92,12 @@ class Header:
             values.get("listing_sha256", ""),
         )
 
+    @property
+    def preset(self) -> str | None:
+        """The preset that has the same strategies, if any."""
+        presets = {load_config(name).hierarchies: name for name in preset_names(PRESETS)}
+        return presets.get(self.config.hierarchies)
+
     def attributes(self) -> dict[str, Any]:
         return {
             "config": self.config.to_yaml(),
@@ -106,16 +113,20 @@ class Header:
         """Whatever would make the two give other results, as "top: 10, not 20" (ours first)."""
         ours, theirs = self._settings(), other._settings()
         found = [
-            f"{key}: {_shown(ours[key])}, not {_shown(theirs[key])}"
+            f"{key}: {ours[key]}, not {theirs[key]}".lower()
             for key in ours
             if ours[key] != theirs[key]
         ]
         one, two = set(self.config.hierarchies), set(other.config.hierarchies)
-        if one != two:
+        if one == two:
+            return found
+        if self.preset and other.preset:
+            change = f"preset {self.preset}, not {other.preset}"
+        else:
             example = ", ".join(f"{key} {value}" for key, value in min(one ^ two)._asdict().items())
             counts = f"{len(one)}, not {len(two)}" if len(one) != len(two) else "others"
-            found.insert(0, f"config strategies: {counts} (only one side has {example})")
-        return found
+            change = f"{counts} (only one side has {example})"
+        return [f"config strategies: {change}", *found]
 
     def _settings(self) -> dict[str, Any]:
         settings = {field.name: getattr(self.config, field.name) for field in fields(Config)}
@@ -138,7 +149,3 @@ def model_digest(config: Config) -> str:
 def _sha256(path: Path, _stamp: object) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _shown(value: Any) -> str:
-    return str(value).lower()

@@ -6,9 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from selsearch_cli.config import PRESETS, load_config
 from selsearch_cli.search.scaling import working_size
-from selsearch_cli.settings import preset_names
 from selsearch_cli.store.reader import ProposalFile
 
 MOST_FAILURES_SHOWN = 20
@@ -18,8 +16,6 @@ def summarise(file: ProposalFile) -> dict[str, Any]:
     """Plain values, fit for JSON. Boxes an image are over the images that did not fail."""
     header, config = file.header, file.config
     counts = file.box_counts[file.widths > 0]
-    presets = preset_names(PRESETS)
-    alike = (name for name in presets if load_config(name).hierarchies == config.hierarchies)
     return {
         "file": str(file.path),
         "bytes": file.path.stat().st_size,
@@ -37,7 +33,7 @@ def summarise(file: ProposalFile) -> dict[str, Any]:
         "most_boxes": int(counts.max(initial=0)),
         "regions": config.regions,
         "strategies": len(config.hierarchies),
-        "preset": next(alike, None),
+        "preset": header.preset,
         "top": config.top,
         "seed": config.seed,
         "rank": config.rank,
