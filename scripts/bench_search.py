@@ -1,6 +1,6 @@
 """Time, memory and quality of the presets beside other implementations, in one run.
 
-All methods take turns on each image, so the machine's noise falls on them alike.
+The methods take turns, ten images at a time, so the machine's noise falls on them alike.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from itertools import islice
 from pathlib import Path
 
 import cv2
@@ -31,6 +32,7 @@ OURS = {
     "balanced learned": "quality",
 }
 PEERS = ["OpenCV single", "OpenCV fast", "OpenCV quality", "dlib", "selectivesearch"]
+TURN = 10
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
 VOC_NAMES_IN_COCO = {
     "airplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
@@ -84,13 +86,15 @@ def benchmark(name, options, scratch):
     if options.peers:
         methods |= {one: Method(one, options.peers, scratch) for one in PEERS}
     classes, areas = [], []
-    for rgb, boxes, of_objects, sizes in samples(name, options.data, options.images):
+    remaining = samples(name, options.data, options.images)
+    while turn := list(islice(remaining, TURN)):
         for method in methods.values():
             if not method.seconds:
-                method.search(rgb)  # loads the code
-            method.measure(rgb, boxes)
-        classes.append(of_objects)
-        areas.append(sizes)
+                method.search(turn[0][0])  # loads the code
+            for rgb, boxes, _, _ in turn:
+                method.measure(rgb, boxes)
+        classes += [sample[2] for sample in turn]
+        areas += [sample[3] for sample in turn]
     for method in methods.values():
         method.process.communicate()
     print(f"\n{name}: {len(classes)} images\n")

@@ -47,6 +47,6 @@ def propose(
 
 
 def warm_up(config: Config) -> None:
-    """Compile or load the kernels that `config` needs. Of jobs that start together, one compiles."""
+    """Compile or load the kernels for `config`. Of jobs that start together, one compiles."""
     with compile_lock():
         propose(np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8), config)

@@ -16,6 +16,7 @@ from selsearch_cli.errors import UsageError
 from selsearch_cli.settings import choice, flag, number, optional, several
 
 PRESETS = Path(str(files("selsearch_cli.presets")))
+_PRESET_NAMES = settings.preset_names(PRESETS)
 DEFAULT_PRESET = "balanced"
 COLOUR_SPACES = ("RGB", "I", "Lab", "rgI", "HSV", "rgb", "C", "H")
 MEASURES = "CTSF"  # colour, texture, size, fill
@@ -95,6 +96,9 @@ class Config:
 ConfigSource = str | Path | Mapping[str, Any] | Config
 
 
+_parsed: dict[str, Config] = {}
+
+
 def load_config(source: ConfigSource = DEFAULT_PRESET, **changes: Any) -> Config:
     """A preset's name, a YAML file, a dict or a Config, with `changes` that are not None."""
     if isinstance(source, Config):
@@ -115,12 +119,14 @@ def load_config(source: ConfigSource = DEFAULT_PRESET, **changes: Any) -> Config
 
 def parse_config(text: str, source: str) -> Config:
     """The config in YAML text; errors name `source`."""
-    return _from_values(settings.parse_yaml(text, source), source)
+    if text not in _parsed:  # shards, and each opening of one file, repeat the same text
+        _parsed[text] = _from_values(settings.parse_yaml(text, source), source)
+    return _parsed[text]
 
 
 def _from_file(name: str | Path) -> Config:
-    if isinstance(name, str) and name in _presets():
-        return _presets()[name]
+    if name in _PRESET_NAMES:
+        return _preset(name)
     path = settings.find_settings(name, PRESETS)
     config = _from_values(settings.read_yaml(path), str(path))
     if config.model:  # a relative path starts at the config file
@@ -129,9 +135,9 @@ def _from_file(name: str | Path) -> Config:
 
 
 @cache
-def _presets() -> dict[str, Config]:
+def _preset(name: str) -> Config:
     """Parsed once: `propose` is called for every sample of a data loader."""
-    return {path.stem: _from_file(path) for path in PRESETS.glob("*.yaml")}
+    return _from_file(PRESETS / f"{name}.yaml")
 
 
 def _from_values(values: Any, source: str) -> Config:

@@ -100,7 +100,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
         if not self.said and started.data["dispatcher"].__module__.startswith(__package__):
             self.said = True
-            log.info("Compiling kernels. This is done once, and later runs start at once.")
+            log.info("Compiling the kernels for this step. They are kept for later runs.")
 
     def on_end(self, ended: Any) -> None:
         pass

@@ -26,7 +26,7 @@ class _Loader(yaml.SafeLoader):
     aliases = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self.aliases += self.check_event(yaml.AliasEvent)  # type: ignore[no-untyped-call]
+        self.aliases += self.check_event(yaml.AliasEvent)
         if self.aliases > MAX_ALIASES:
             raise yaml.YAMLError(f"more than {MAX_ALIASES} aliases")
         return super().compose_node(parent, index)
@@ -47,7 +47,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # Numbers stay text until they are checked: YAML 1.1 reads 050 as 40, and 1e3 as text.
-_Loader.add_constructor("tag:yaml.org,2002:int", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: node.value)
 
 
 def find_settings(name: str | Path, presets: Path) -> Path:

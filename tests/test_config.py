@@ -106,7 +106,7 @@ def test_options_replace_the_files_values(load):
     assert load_config(load(CLEAN), top=3, seed=None).top == 3
     with pytest.raises(UsageError, match="'top' is 0"):
         load_config("fast", top=0)
-    with pytest.raises(UsageError, match="neither a YAML file nor a preset. Presets: .*fast"):
+    with pytest.raises(UsageError, match=r"neither a YAML file nor a preset. Presets: .*fast"):
         load_config("fats")
 
 

@@ -168,7 +168,7 @@ def test_a_model_is_read_again_when_it_changes(tmp_path):
 def test_a_wrong_model_is_a_clear_error(tmp_path):
     with pytest.raises(SelsearchError, match="no such file"):
         propose(PHOTO, rank="learned", model=tmp_path / "absent.h5")
-    with pytest.raises(SelsearchError, match="is a proposals file. Give a ranker model"):
+    with pytest.raises(SelsearchError, match=r"is a proposals file. Give a ranker model"):
         propose(PHOTO, rank="learned", model=FIXTURE.with_name("proposals-v1.h5"))
     (tmp_path / "cut.h5").write_bytes(SHIPPED.read_bytes())
     with h5py.File(tmp_path / "cut.h5", "r+") as file:

@@ -17,7 +17,7 @@ def command() -> None:
 @options.voc
 @options.coco
 @options.output("The model to write.")
-@options.config("The search whose boxes it will rank.  [default: as in `run`]", None)
+@options.config("The search whose boxes it will rank.  [default: balanced]", None)
 @options.max_images(5000)
 @options.image_list
 @options.include_ignored
@@ -54,7 +54,8 @@ def train(
     from selsearch_cli.tuning import examples, ranker, trial
 
     search = load_config(config or DEFAULT_PRESET, rank="consensus")
-    check_replaceable(output, ranker_file.KIND, [coco, image_list], overwrite)
+    sources = [coco, image_list, Path(config) if config else None]
+    check_replaceable(output, ranker_file.KIND, sources, overwrite)
     dataset, listing = open_dataset(voc, coco), list_images([images], image_list)
     drawn = examples.draw_examples(listing, dataset, max_images, seed or 0, include_ignored)
     training, held_out = examples.hold_out(drawn)

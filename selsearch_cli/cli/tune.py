@@ -15,8 +15,18 @@ _OPENING = "# Made by `selsearch tune`"
 @options.voc
 @options.coco
 @options.output("The config to write.")
-@click.option("--grid", metavar="PRESET|FILE", help="A config whose strategies are the candidates.")
-@click.option("--objective", type=click.Choice(["mabo", "ar"]), default="mabo", show_default=True)
+@click.option(
+    "--grid",
+    metavar="PRESET|FILE",
+    help="A config whose strategies are the candidates.  [default: 1,344 built in]",
+)
+@click.option(
+    "--objective",
+    type=click.Choice(["mabo", "ar"]),
+    default="mabo",
+    show_default=True,
+    help="What to raise: best overlap by class, or average recall.",
+)
 @click.option(
     "--max-boxes", type=click.IntRange(min=1),
     help="Budget of boxes an image, on average.  [default: 2500, unless --max-ms is given]",
@@ -47,7 +57,7 @@ def command(
     jobs: int | None,
     overwrite: bool,
 ) -> None:
-    """Find the strategies that suit your annotated images, within a budget.
+    """Find the best strategies for your images, within a budget.
 
     A fifth of the images is held out, and the result is shown on them beside the default preset.
 

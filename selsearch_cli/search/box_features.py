@@ -32,7 +32,10 @@ N_FEATURES = _N_NUMBERS + len(_ZONES) * N_MAPS
 
 
 def box_features(forest: Forest, pool: Pool, votes: Votes, chosen: Array) -> Array:
-    """(len(chosen), N_FEATURES) int8 for some boxes of a pool; they are each other's context."""
+    """(len(chosen), N_FEATURES) int8 for some boxes of a pool; they are each other's context.
+
+    The constants in this file only bring each number into the range of an int8, ±4.
+    """
     boxes = pool.boxes.take(chosen, axis=0)
     weights = votes.weights[chosen] / votes.weights[chosen].sum()
     numbers = np.vstack(
@@ -48,8 +51,8 @@ def box_features(forest: Forest, pool: Pool, votes: Votes, chosen: Array) -> Arr
     features = np.empty((len(boxes), N_FEATURES), np.int8)
     features[:, :_N_NUMBERS] = np.rint(numbers * ACTIVATION_STEPS).clip(-127, 127).T
     maps = evidence_maps(forest)
-    to_map = np.float32(maps.shape[1::-1]) / np.float32(forest.size)
-    _zone_means(cv2.integral(maps), np.float32(boxes) * np.tile(to_map, 2), _ZONES, features)
+    to_map = np.divide(maps.shape[1::-1], forest.size, dtype=np.float32)
+    _zone_means(cv2.integral(maps), boxes.astype(np.float32) * np.tile(to_map, 2), _ZONES, features)
     return features
 
 
@@ -60,23 +63,14 @@ def offsets(boxes: Array, others: Array) -> Array:
 
 def _geometry(boxes: Array, size: tuple[int, int]) -> Array:
     """(15, n)"""
-    x0, y0, x1, y1 = corners = np.float32(boxes.T / np.array(size * 2)[:, None])
+    x0, y0, x1, y1 = corners = (boxes / (size * 2)).T.astype(np.float32)
     wide, high = np.log(x1 - x0), np.log(y1 - y0)
-    aspect = wide - high + np.float32(np.log(size[0] / size[1]))
+    of_image = np.full_like(x0, np.log(size[0] / size[1]))
+    aspect = wide - high + of_image
     on_border = [x0 == 0, y0 == 0, x1 == 1, y1 == 1]
     off_centre = [abs(x0 + x1 - 1) * 2, abs(y0 + y1 - 1) * 2]
-    return np.vstack(
-        [
-            corners * 4 - 2,
-            wide,
-            high,
-            aspect,
-            abs(aspect),
-            *on_border,
-            *off_centre,
-            x0 * 0 + np.log(size[0] / size[1]),
-        ]
-    )
+    shape = [wide, high, aspect, abs(aspect)]
+    return np.vstack([corners * 4 - 2, *shape, *on_border, *off_centre, of_image])
 
 
 def _lineage(forest: Forest, pool: Pool, nodes: Array, boxes: Array) -> Array:
@@ -113,7 +107,7 @@ def _agreement(boxes: Array, weights: Array) -> Array:
     """(12, n): how much the boxes nearby support each box, and where they would move its sides."""
     guesses = by_area(boxes)
     in_order = np.empty((12, len(boxes)), np.int32)
-    _sum_neighbours(guesses, np.float32(weights[guesses.indices] * (1 << 28)), in_order)
+    _sum_neighbours(guesses, (weights[guesses.indices] * (1 << 28)).astype(np.float32), in_order)
     sums = np.empty(in_order.shape, np.float32)
     sums[:, guesses.indices] = in_order
     support, shifts = sums[:4] + 1, sums[4:] / (sums[0] + 1)

@@ -35,7 +35,7 @@ def count_votes(pool: Pool, trees: Sequence[Tree], width: int, height: int) -> V
 
 def by_weight(weights: Array) -> Array:
     """Indices from the heaviest down. Ties keep their order, whatever sort this CPU gets."""
-    keys = np.float32(weights).view(np.int32).astype(np.int64) * -(1 << 32) + np.arange(
+    keys = weights.astype(np.float32).view(np.int32).astype(np.int64) * -(1 << 32) + np.arange(
         len(weights)
     )
     return np.sort(keys) & (1 << 32) - 1

@@ -2,6 +2,7 @@
 
 import math
 from itertools import groupby
+from typing import Any
 
 import cv2
 import numpy as np
@@ -39,12 +40,12 @@ def _hierarchy_maps(forest: Forest, size: tuple[int, int]) -> Array:
     by_segmentation = groupby(forest.trees, lambda tree: tree.hierarchy.segmentation)
     segmentations = [(forest.labels[index], list(trees)) for index, trees in by_segmentation]
     used = segmentations[:: math.ceil(len(segmentations) / _MOST_SEGMENTATIONS)]
-    total = np.zeros((size[1], size[0], 4), np.uint16)
+    total: Array = np.zeros((size[1], size[0], 4), np.uint16)
     for labels, trees in used:
         trees = trees[:: math.ceil(len(trees) / _TREES_A_SEGMENTATION)]
         parents, shares = np.stack([t.parents for t in trees]), np.stack([t.shares for t in trees])
         boxes = np.stack([tree.boxes for tree in trees])
-        inside = (boxes[..., :2] > 0).all(axis=2) & (boxes[..., 2:] < forest.size).all(axis=2)
+        inside: Any = np.all(boxes != (0, 0, *forest.size), axis=2)
         painted = np.zeros((*labels.shape, 4), np.uint8)
         _paint(labels, parents, np.sqrt(shares), inside, painted)
         total += cv2.resize(painted, size, interpolation=cv2.INTER_LINEAR_EXACT)
@@ -93,9 +94,9 @@ def _paint(labels: Array, parents: Array, extents: Array, inside: Array, painted
 
 
 @step
-def _strength(first: int, second: int, parents: Array, extents: Array) -> int:
-    """Of the boundary of two leaves: the extent of the smaller of the regions that it last parts."""
-    total = np.float32(0)
+def _strength(first: Any, second: Any, parents: Array, extents: Array) -> int:
+    """The extent of the smaller of the last two regions that the leaves' boundary parts."""
+    total: Any = np.float32(0)
     for tree in range(len(parents) * (first != second)):
         a, b, parent = first, second, offset(raw(parents), tree * parents.shape[1])
         for _ in range(_LONGEST_CLIMB):
@@ -135,12 +136,12 @@ def _pixel_maps(lab: Array, counts: Array, maps: Array) -> None:
 
 @step
 def _distance(row: Array, x: int, other_row: Array, other_x: int) -> int:
-    total = 0
+    total: Any = 0
     for channel in range(3):
         total += abs(np.int64(row[x + channel]) - np.int64(other_row[other_x + channel]))
     return total
 
 
 @step
-def _colour_cell(lab: Array) -> int:
+def _colour_cell(lab: Array) -> Any:
     return np.int64(lab[0] >> 5 << 10 | lab[1] >> 3 << 5 | lab[2] >> 3)

@@ -6,7 +6,7 @@ import numpy as np
 
 from selsearch_cli.arrays import Array
 from selsearch_cli.jit import kernel, step
-from selsearch_cli.search.lowlevel import hashed, raw
+from selsearch_cli.search.lowlevel import hashed, raw, wide
 from selsearch_cli.search.workspace import Workspace
 
 _EMPTY = -1
@@ -97,7 +97,7 @@ def _neighbours(labels: Array, run_starts: Array, table: Array, pairs: Array) ->
 @step
 def _note_pair(a: Any, b: Any, table: Array, pairs: Array, n_pairs: int) -> int:
     """A region paired with itself enters the table too: that is cheaper than a test for it."""
-    low, high = np.int64(min(a, b)), np.int64(max(a, b))
+    low, high = wide(min(a, b)), wide(max(a, b))
     key, keys = low << 32 | high, raw(table)
     slot = hashed(key) & (len(table) - 1)
     while keys[slot] != key:

@@ -18,7 +18,7 @@ from selsearch_cli.arrays import Array
 from selsearch_cli.jit import kernel, step
 from selsearch_cli.search.features import StartingRegions
 from selsearch_cli.search.histograms import TOTAL
-from selsearch_cli.search.lowlevel import choose, offset, raw, record
+from selsearch_cli.search.lowlevel import choose, offset, raw, record, wide
 
 _ONE = 1 << 30  # a similarity of 1 as a whole number: finer than a pixel of the largest image
 # A key is a similarity above a node. The node is inverted, so that the lower one wins a tie.
@@ -82,7 +82,7 @@ def _group(
     for leaf in range(n_leaves):
         _plant(record(nodes, leaf), leaf, n_leaves, sizes[leaf], offset(raw(boxes), 4 * leaf))
     for link in range(2 * len(pairs)):
-        node, neighbour = np.int64(raw(pairs)[link]), np.int64(raw(pairs)[link ^ 1])
+        node, neighbour = wide(raw(pairs)[link]), wide(raw(pairs)[link ^ 1])
         entry, region = record(links, link), record(nodes, node)
         entry.node, entry.next, region.awake = neighbour, region.awake, link
         entry.key = _key(nodes, node, neighbour, histograms, measure) if link & 1 else _NO_PAIR
@@ -93,7 +93,7 @@ def _group(
     round_number = 0
     while n_nodes < 2 * n_leaves - 1:
         winner = ~tournament[1] & _NODE_MASK
-        partner = np.int64(record(nodes, winner).partner)
+        partner = wide(record(nodes, winner).partner)
         if record(nodes, partner).owner != partner:
             _enter(tournament, nodes, winner, _best_surviving(nodes, links, winner))
             continue
@@ -149,7 +149,7 @@ def _merge(
         gained = np.int32(gained + max(change, np.int32(0)))
     if region.ceiling != _NO_PAIR:
         # An intersection rises by at most what the bins gained. A joint box never shrinks.
-        of_sizes = np.int64(measure.size_weight * small.size * measure.per_pixel)
+        of_sizes = wide(measure.size_weight * small.size * measure.per_pixel)
         rise = gained * (_ONE // TOTAL) - of_sizes + 2  # 2 for rounding
         similarity = min(max((region.ceiling >> _NODE_BITS) + rise, 0), 4 * _ONE - 1)
         region.ceiling = similarity << _NODE_BITS
@@ -171,7 +171,7 @@ def _weigh(
     """Make `node`'s awake list of each living neighbour on `lists`, once. Returns the best key."""
     region = record(nodes, node)
     region.seen = round_number
-    link, second_list, third_list = np.int64(lists[0]), np.int64(lists[1]), np.int64(lists[2])
+    link, second_list, third_list = wide(lists[0]), wide(lists[1]), wide(lists[2])
     head, n_awake, best = _END, 0, _NO_PAIR
     while max(link, second_list, third_list) != _END:
         if link != _END:
@@ -216,14 +216,14 @@ def _put_to_sleep(nodes: Any, links: Any, hub: Any) -> None:
 
 
 @step
-def _living(nodes: Any, node: int) -> Any:
+def _living(nodes: Any, node: int) -> int:
     """The region that `node` is now part of."""
     found = record(nodes, record(nodes, record(nodes, node).owner).owner).owner
     while record(nodes, found).owner != found:
         record(nodes, found).owner = record(nodes, record(nodes, found).owner).owner
         found = record(nodes, found).owner
     record(nodes, node).owner = found
-    return np.int64(found)
+    return wide(found)
 
 
 @step
@@ -246,7 +246,7 @@ def _key(nodes: Any, node: int, neighbour: int, histograms: Array, measure: _Mea
         shared = np.int32(shared + min(of_a[i], of_b[i]))
     box = (max(a.x1, b.x1) - min(a.x0, b.x0)) * (max(a.y1, b.y1) - min(a.y0, b.y0))
     pixels = measure.size_weight * (a.size + b.size) + measure.box_weight * box
-    similarity = _ONE - np.int64(pixels * measure.per_pixel) + shared * (_ONE // TOTAL)
+    similarity = _ONE - wide(pixels * measure.per_pixel) + shared * (_ONE // TOTAL)
     return _with_node(similarity << _NODE_BITS, neighbour)
 
 

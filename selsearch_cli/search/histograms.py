@@ -79,7 +79,7 @@ def _colour_columns(planes: Array, columns: Array) -> int:
         darkest, brightest = np.uint8(255), np.uint8(0)
         for i in range(planes[0].size):
             darkest, brightest = min(darkest, plane[i]), max(brightest, plane[i])
-        shift = n_columns - (darkest * _COLOUR_BINS >> 8)
+        shift: Any = n_columns - (darkest * _COLOUR_BINS >> 8)
         for i in range(planes[0].size):
             result[i] = (plane[i] * _COLOUR_BINS >> 8) + shift
         n_columns = (brightest * _COLOUR_BINS >> 8) + shift + 1

@@ -20,7 +20,7 @@ _PLACES = 1200  # that covering fills
 
 
 class Shortlist(NamedTuple):
-    """A pool's boxes and their nodes by falling votes, and the first ones' `boxes` and `features`."""
+    """A pool's boxes and nodes by falling votes, and the first ones' `boxes` and `features`."""
 
     all_boxes: Array
     all_nodes: Array
@@ -42,7 +42,7 @@ def shortlist(forest: Forest, config: Config) -> Shortlist:
 def learned_order(forest: Forest, config: Config, network: Network) -> tuple[Array, Array]:
     """Boxes, (n, 4), and the hierarchy and node that each came from, (n, 2).
 
-    First come the boxes, moved or not, that cover the model's scores best, then the pool by its votes.
+    First come the boxes, moved or not, that cover the model's scores best; then the pool.
     """
     listed = shortlist(forest, config)
     sources, guesses, weights = _guesses(listed, network, forest.size, config)
@@ -55,7 +55,7 @@ def learned_order(forest: Forest, config: Config, network: Network) -> tuple[Arr
 def _guesses(
     listed: Shortlist, network: Network, size: tuple[int, int], config: Config
 ) -> tuple[Array, Array, Array]:
-    """The likeliest distinct boxes, moved or not: their rows in the shortlist, sides and weights."""
+    """The likeliest distinct boxes, moved or not: their shortlist rows, sides and weights."""
     score, logits, offsets = split_outputs(network(listed.features))
     # A crowd of like boxes would otherwise count one object many times.
     worth = (np.tanh(score / 2) + 1) * np.exp(

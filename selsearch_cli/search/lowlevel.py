@@ -1,7 +1,8 @@
-"""Hints to the compiler that Python has no words for, and a hash. They can be called in kernels only."""
+"""For kernels only: hints to the compiler that Python has no words for, and a hash."""
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
@@ -67,6 +68,7 @@ def _prefetch(_: Any, pointer: Any, index: Any) -> Any:
     return types.void(pointer, types.int64), generate
 
 
+wide: Any = np.int64  # gives an index one type throughout, which also keeps it out of floats
 raw: Any = intrinsic(_raw)
 offset: Any = intrinsic(_offset)
 record: Any = intrinsic(_record)

@@ -26,7 +26,7 @@ def split_outputs(outputs: Array) -> tuple[Array, Array, Array]:
 
 
 class Network(NamedTuple):
-    """Layers of float32 `weights`, (inputs, outputs), and `biases`, in steps of 1 / WEIGHT_STEPS."""
+    """Float32 `weights`, (inputs, outputs), and `biases`, in steps of 1 / WEIGHT_STEPS."""
 
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]

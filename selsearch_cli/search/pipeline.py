@@ -22,7 +22,7 @@ def search(
 ) -> tuple[Ranked, Regions]:
     """Search an (h, w, 3) uint8 image. The learned order needs a `network`."""
     forest = forest_of(rgb, config, threads)
-    pixel_hash = zlib.crc32(forest.rgb)
+    pixel_hash = zlib.crc32(forest.rgb.data)
     if network is not None:
         boxes, nodes = learned_order(forest, config, network)
         ranked = with_scores(boxes, nodes)
@@ -44,7 +44,7 @@ def stored_trees(regions: Regions, width: int, height: int) -> list[Tree]:
     with borrowed_workspace() as workspace:
         for hierarchy in regions.hierarchies:
             if hierarchy.segmentation not in leaves:
-                labels = np.require(regions.labels[hierarchy.segmentation], np.int32, "CW")
+                labels = np.require(regions.labels[hierarchy.segmentation], np.int32, ["C", "W"])
                 described = describe(labels, hierarchy.n_leaves, workspace)
                 leaves[hierarchy.segmentation] = leaves_of(described, (width, height))
     return [tree_of(hierarchy, leaves[hierarchy.segmentation]) for hierarchy in regions.hierarchies]

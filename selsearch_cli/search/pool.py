@@ -40,8 +40,8 @@ def gather(trees: Sequence[Tree], width: int, height: int, config: Config) -> Po
 def allowed(boxes: Array, width: int, height: int, config: Config) -> Array:
     """(n,) bool: which of (n, 4) int32 boxes pass the size filters."""
     passes = np.empty(len(boxes), bool)
-    limits = config.min_side, config.max_side or np.inf, config.max_aspect or np.inf
-    _filter(boxes, width, height, *map(float, limits), passes)
+    max_side, max_aspect = float(config.max_side or np.inf), float(config.max_aspect or np.inf)
+    _filter(boxes, width, height, config.min_side, max_side, max_aspect, passes)
     return passes
 
 
@@ -55,7 +55,7 @@ def distinct(boxes: Array) -> tuple[Array, Array]:
 @kernel
 def _filter(
     boxes: Array, width: int, height: int,
-    min_side: float, max_side: float, max_aspect: float, passes: Array,
+    min_side: int, max_side: float, max_aspect: float, passes: Array,
 ) -> None:  # fmt: skip
     for i in range(len(boxes)):
         wide, high = boxes[i, 2] - boxes[i, 0], boxes[i, 3] - boxes[i, 1]

@@ -48,7 +48,7 @@ class Regions:
 
     `labels[s]` is an (h, w) int32 map at the size at which segmentation s was made, with regions
     numbered from 0 in the order in which a row-by-row scan meets them. Row i of `nodes`,
-    (boxes, 2) int32, is the hierarchy and the node that box i came from. `pixel_hash`, 64 bits,
+    (boxes, 2) int32, is the hierarchy and the node that box i came from. `pixel_hash`, a CRC-32,
     is mixed into the seed of the paper's random order.
     """
 

@@ -16,7 +16,7 @@ import numpy as np
 from selsearch_cli.arrays import Array
 from selsearch_cli.jit import kernel, step
 from selsearch_cli.search.edges import N_WEIGHTS, PADDING, STEPS_PER_LEVEL, Edges
-from selsearch_cli.search.lowlevel import choose, offset, prefetch, raw
+from selsearch_cli.search.lowlevel import choose, offset, prefetch, raw, wide
 from selsearch_cli.search.workspace import Workspace
 
 _ROOT = -(1 << 31)
@@ -141,7 +141,7 @@ def _open_edges(cells: Any, codes: Any, n_edges: int, strides: Any, block: Any) 
         prefetch(cells, coming)
         prefetch(cells, coming + strides[1])
         prefetch(cells, max(cells[codes[i + PADDING // 3] >> 2], 0))  # by now, its parent
-        first = np.int64(codes[i] >> 2)
+        first = wide(codes[i] >> 2)
         a, b = _climb(cells, first), _climb(cells, first + strides[codes[i] & 3])
         block[2 * n_open], block[2 * n_open + 1] = a, b
         n_open += a != b
@@ -162,8 +162,8 @@ def _climb(cells: Any, pixel: int) -> int:
 
 
 @step
-def _root(cells: Any, pixel: int) -> Any:
-    root = np.int64(pixel)
+def _root(cells: Any, pixel: int) -> int:
+    root = wide(pixel)
     while cells[root] >= 0:
         root = cells[root]
         cells[pixel] = root

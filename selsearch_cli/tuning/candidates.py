@@ -56,7 +56,8 @@ def measure_candidates(
     for row, strategy in zip(needs, strategies, strict=True):
         row[[columns[piece] for piece in _work_of(strategy)]] = True
 
-    best, seconds, proposes, n_proposed = [], [], [], []
+    best, seconds, n_proposed = [], [], []
+    proposes: list[sparse.csr_array] = []
     measure = partial(_measure_image, grid, dataset)
     options = {"jobs": jobs, "label": "Trying candidates", "prepare": partial(warm_up, grid)}
     for overlap, spent, boxes in map_each(measure, examples, **options):

@@ -34,10 +34,10 @@ _MOVE_SPREAD = 0.06
 def fit(features: Array, offsets: Array, overlaps: Array, seed: int) -> Network:
     """From (n, f) int8 features, and the (n, 4) offsets to and (n,) overlaps with an object."""
     random = np.random.default_rng(seed)
-    sample = np.float32(features[:: len(features) // 50_000 + 1])
+    sample = features[:: len(features) // 50_000 + 1].astype(np.float32)
     mean, spread = sample.mean(axis=0), np.maximum(sample.std(axis=0), 8)
     sizes = (features.shape[1], *HIDDEN, N_OUTPUTS)
-    weights = [np.float32(random.normal(0, n**-0.5, (n, m))) for n, m in pairwise(sizes)]
+    weights = [random.normal(0, n**-0.5, (n, m)).astype(np.float32) for n, m in pairwise(sizes)]
     biases = [np.zeros(m, np.float32) for m in sizes[1:]]
     parameters = weights + biases
     moments = [np.zeros((2, *one.shape), np.float32) for one in parameters]

@@ -40,7 +40,7 @@ def tune(
         taken = try_config(config, examples[:_CHECKED_IMAGES], dataset, jobs).milliseconds
         if taken <= budget.milliseconds:
             break
-        modelled = candidates.needs[chosen].any(axis=0) @ candidates.milliseconds
+        modelled = candidates.milliseconds[candidates.needs[chosen].any(axis=0)].sum()
         planned = planned._replace(milliseconds=0.98 * modelled * budget.milliseconds / taken)
     return config
 
