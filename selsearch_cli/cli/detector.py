@@ -1,6 +1,7 @@
 """`selsearch detector`"""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,9 @@ import click
 
 from selsearch_cli.cli import options
 
-_model = click.argument("model", type=options.FILE, metavar="MODEL.h5")
+log = logging.getLogger(__name__)
+
+_model = click.argument("model", type=options.PATH, metavar="MODEL.h5")
 _detections = click.argument("detections", type=options.FILE, metavar="DETECTIONS.json")
 _split = click.option(
     "--split", metavar="NAME", help="Only this list of a VOC folder, such as val."
@@ -97,7 +100,9 @@ def train(
 @options.inputs
 @options.image_list
 @options.output("The JSON file to make.")
-@options.top
+@click.option(
+    "--top", metavar="N", type=click.IntRange(min=1), help="Detections an image.  [default: 100]"
+)
 @click.option("--min-score", type=float, help="Leave out detections that score less.")
 @_proposals
 @options.jobs
@@ -118,7 +123,7 @@ def run(
     """Find objects, and write a list of {"image", "label", "score", "box"}.
 
     Each image gets its best 100 detections, of which most are wrong: average precision needs the
-    doubtful ones too. A score above 0 is a confident one.
+    doubtful ones too. The SVM's own boundary is a score of 0.
 
     \b
     Examples:
@@ -195,12 +200,14 @@ def evaluate(
 @_detections
 @options.inputs
 @options.output("The picture to make.")
-@click.option("--min-score", default=-0.5, show_default=True, help="Draw none that score less.")
+@click.option(
+    "--min-score", type=float, help="Draw none that score less.  [default: -0.2, or the best one]"
+)
 @click.option(
     "--count", type=click.IntRange(1, 400), default=20, show_default=True, help="Images to draw."
 )
 def show(
-    detections: Path, inputs: tuple[Path, ...], output: Path, min_score: float, count: int
+    detections: Path, inputs: tuple[Path, ...], output: Path, min_score: float | None, count: int
 ) -> None:
     """Draw the images with the best-scoring detections, or a single image.
 
@@ -217,6 +224,7 @@ def show(
     _check_pictures(output)
     file, listing = read_detections(detections), list_images(inputs)
     save_picture(output, best_images(file, listing, min_score, count))
+    log.info("Wrote %s.", output)
 
 
 @command.command()

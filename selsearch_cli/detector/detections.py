@@ -1,6 +1,7 @@
 """Detecting in many images, and the JSON file of the results."""
 
 import json
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ from selsearch_cli.detector.samples import Loader, Sample
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.files import atomic_write
 from selsearch_cli.store.reader import ProposalFile
+
+log = logging.getLogger(__name__)
 
 OPENING = b"[ \n"  # of every file that we write: it tells ours from a user's other JSON
 MAX_BYTES = 1 << 30
@@ -60,18 +63,20 @@ def write_detections(
         timeout=IMAGE_TIMEOUT,
         prepare=partial(warm_up, detector.config, stored is None),
     )
-    failures, separator = {}, b""
+    failures, count = {}, 0
     with atomic_write(output) as draft, draft.open("wb") as file:
         file.write(OPENING)
         for sample, outcome in outcomes:
             if isinstance(outcome, Failure):
                 failures[sample.name] = outcome.reason
             elif outcome:
-                file.write(separator + outcome)
-                separator = b",\n"
+                file.write(b",\n" * (count > 0) + ",\n".join(outcome).encode())
+                count += len(outcome)
         if len(failures) == len(samples):
             raise SelsearchError(f"Every image failed. {failures[samples[0].name]}")
         file.write(b"\n]\n")
+    n_read = len(samples) - len(failures)
+    log.info("Wrote %s: %s detections in %s images.", output, f"{count:,}", f"{n_read:,}")
     return failures
 
 
@@ -106,7 +111,7 @@ def read_detections(path: Path) -> DetectionFile:
 
 def _lines(
     detector: Detector, load: Loader, top: int, min_score: float | None, sample: Sample
-) -> bytes:
+) -> list[str]:
     found = detector.detect(*load(sample), top)
     entries = (
         {
@@ -118,7 +123,7 @@ def _lines(
         for box, label, score in zip(*(column.tolist() for column in found), strict=True)
         if min_score is None or score >= min_score
     )
-    return ",\n".join(map(json.dumps, entries)).encode()
+    return list(map(json.dumps, entries))
 
 
 def _text(value: Any) -> str:

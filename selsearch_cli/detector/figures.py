@@ -19,6 +19,7 @@ from selsearch_cli.view import drawing
 from selsearch_cli.view.plots import MAX_CLASSES, as_picture, literal
 
 BEST_A_CLASS = 6
+PLAUSIBLE_SCORE = -0.2
 _INKS = {HIT: drawing.GREEN, MISS: drawing.RED, IGNORED: drawing.WHITE}
 
 
@@ -71,7 +72,9 @@ def best_by_class(assessment: Assessment, paths: Sequence[Path]) -> Image.Image:
     return drawing.contact_sheet(pictures, captions, BEST_A_CLASS)
 
 
-def best_images(file: DetectionFile, listing: Listing, min_score: float, count: int) -> Image.Image:
+def best_images(
+    file: DetectionFile, listing: Listing, min_score: float | None, count: int
+) -> Image.Image:
     """The `count` listed images whose best detections score highest, in a colour for each class."""
     stored = list(file.by_image)
     matches = zip(listing.names, match_names(listing.names, stored, file.path), strict=True)
@@ -84,7 +87,8 @@ def best_images(file: DetectionFile, listing: Listing, min_score: float, count: 
     names = sorted(found, key=lambda name: -found[name].scores[0])[:count]
     pictures = []
     for name in names:
-        boxes, labels, scores = (column[found[name].scores >= min_score] for column in found[name])
+        least = min(PLAUSIBLE_SCORE, found[name].scores[0]) if min_score is None else min_score
+        boxes, labels, scores = (column[found[name].scores >= least] for column in found[name])
         texts = [
             f"{file.classes[i][:30]} {score:.2f}" for i, score in zip(labels, scores, strict=True)
         ]

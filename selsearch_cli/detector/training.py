@@ -28,6 +28,7 @@ from selsearch_cli.detector.stages import Stages
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.files import software
 from selsearch_cli.images import read_image
+from selsearch_cli.outputs import in_the_way
 from selsearch_cli.store.reader import ProposalFile
 
 log = logging.getLogger(__name__)
@@ -99,6 +100,7 @@ def train(
                 )
         detector.save(output)
         stages.clear()
+    log.info("Wrote %s: %d classes from %s images.", output, len(names), f"{len(images):,}")
     return failures
 
 
@@ -121,12 +123,13 @@ def _check_replaceable(output: Path, config: DetectorConfig, classes: tuple[str,
     if output.exists() and output.stat().st_size:
         try:
             previous = load_detector(output)
-            if (previous.config, previous.classes) == (config, classes):
-                return
-            problem = "is a detector with other settings or classes"
         except SelsearchError:
-            problem = "exists and is not a detector model"
-        raise SelsearchError(f"{output} {problem}. Choose another output, or pass --overwrite.")
+            raise in_the_way(output, "a detector model") from None
+        if (previous.config, previous.classes) != (config, classes):
+            raise SelsearchError(
+                f"{output} is a detector with other settings or classes. "
+                "Choose another output name, or replace it with --overwrite."
+            )
 
 
 def _fingerprint(samples: Sequence[Sample], config: DetectorConfig, classes: Sequence[str]) -> str:
