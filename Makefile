@@ -27,6 +27,7 @@ bench: bench-search bench-commands
 
 bench-search: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python scripts/bench_search.py $(DATA) --peers $(PEERS)/bin/python
+	$(BIN)/python scripts/bench_stages.py $(VOC)/JPEGImages
 
 bench-commands: $(VENV)/installed
 	$(BIN)/python scripts/bench_commands.py $(DATA)
