@@ -140,6 +140,18 @@ def test_show_levels_end_with_the_object_merged(selsearch, job):
     assert tuple(regions[80, 712]) == tuple(regions[150, 512]) == (82, 84, 106)  # 12% is blue
 
 
+@pytest.mark.parametrize("rank", ["consensus", "learned"])
+def test_every_picture_of_the_default_preset(selsearch, job, rank):
+    found = propose(job.folder / "trips/a.png", rank=rank)
+    write_proposals(job.file, {"trips/a.png": found}, job.folder)
+    selsearch("show", job.file, "a", "--masks", "--top", 1, "-o", job.out)
+    panel = Image.open(job.out).crop((6, 6, 326, 166))
+    assert np.allclose(extent(panel, PALETTE[1]), found.boxes[0] * 0.8, atol=1)
+    assert (panel.getpixel((240, 64)) == BLUE) == found.mask(0)[80, 300]
+    assert "CTSF" in selsearch("show", job.file, "a", "--levels", "-o", job.out).stderr
+    assert Image.open(job.out).getpixel((306, 86))[2] > 200  # the object is a starting region
+
+
 def test_a_level_is_what_the_first_merges_leave():
     tree = Hierarchy(0, np.array([[1, 2], [0, 3], [4, 5]]))
     levels = [pictures._owners(tree, count).tolist() for count in (4, 3, 2, 1)]

@@ -66,8 +66,10 @@ def command(
     from selsearch_cli.batch.failures import report_failures
     from selsearch_cli.export.writing import export
     from selsearch_cli.store.reader import open_proposals
+    from selsearch_cli.store.summary import count
 
     with open_proposals(proposals) as file:
         done = export(file, format_name, output, **choices)
-    log.info("Wrote %s: %s images, %s boxes.", output, f"{done.n_images:,}", f"{done.n_boxes:,}")
+    counts = count(done.n_images, "image"), count(done.n_boxes, "box", "boxes")
+    log.info("Wrote %s: %s, %s.", output, *counts)
     click.get_current_context().exit(report_failures(done.failures, done.n_images, allow_failures))

@@ -194,6 +194,7 @@ def show_command(
     else:
         picture = findings_sheet(model, paths[:: max(1, len(paths) // count)][:count], reader)
     save_picture(output, picture, overwrite)
+    log.info("Wrote %s.", output)
     click.get_current_context().exit(reader.exit_status(allow_failures))
 
 

@@ -25,8 +25,9 @@ from selsearch_cli.store.reader import ProposalFile
 log = logging.getLogger(__name__)
 
 MAT_MAX_BYTES = 2**32 - 2**10  # a variable's length is stored in 32 bits
-WINDOW_BOXES = 2**20
+WINDOW_BOXES = 2**19
 _RECORD_AS_BOXES = 25  # the memory of a record without its boxes
+_READ_AHEAD = 16 << 10  # bytes; longer blocks would take in the images between a window's
 _FOLDER_MARK = ".selsearch-export"
 
 
@@ -88,7 +89,8 @@ def _records(
     a jump unpacks a whole chunk, which can hold hundreds of images."""
     length = 1 + WINDOW_BOXES // (n_boxes // max(len(positions), 1) + _RECORD_AS_BOXES)
     windows = [positions[start : start + length] for start in range(0, len(positions), length)]
-    stored = file.records(chain.from_iterable(map(sorted, windows)), top, regions=False)
+    in_turn = chain.from_iterable(map(sorted, windows))
+    stored = file.records(in_turn, top, regions=False, block_bytes=_READ_AHEAD)
     for window in windows:
         yield from map(dict(zip(sorted(window), stored, strict=False)).__getitem__, window)
 
