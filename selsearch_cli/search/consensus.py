@@ -8,9 +8,9 @@ import numpy as np
 from selsearch_cli.arrays import Array
 from selsearch_cli.jit import kernel
 from selsearch_cli.search.covering import by_area, covering_order
-from selsearch_cli.search.forest import Tree
 from selsearch_cli.search.lowlevel import offset, raw
 from selsearch_cli.search.pool import Pool, lowest_of_each_box
+from selsearch_cli.search.trees import Tree
 
 # Covering compares boxes in pairs, so it is kept to the boxes and the places that matter most.
 _SHORTLIST = 3500

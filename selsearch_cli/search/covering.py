@@ -41,13 +41,6 @@ def by_area(boxes: Array, floor: float = 0.6) -> Guesses:
     return Guesses(np.array(in_order.T, np.float32, order="C"), windows, np.float32(floor), indices)
 
 
-def support(guesses: Guesses, weights: Array) -> Array:
-    """(n,) the share of all weight that each box would cover alone."""
-    shares = np.empty(len(weights))
-    shares[guesses.indices] = _first_gains(guesses, _scaled(guesses, weights)) / _TOTAL_WEIGHT
-    return shares
-
-
 def covering_order(guesses: Guesses, weights: Array, limit: int | None) -> Array:
     """The indices of the first `limit` boxes."""
     scaled = _scaled(guesses, weights)

@@ -11,39 +11,18 @@ import numpy as np
 
 from selsearch_cli.arrays import Array
 from selsearch_cli.config import FLAT, Strategy
-from selsearch_cli.jit import kernel
 from selsearch_cli.search.colour import convert, smooth
 from selsearch_cli.search.edges import sorted_edges
 from selsearch_cli.search.features import StartingRegions, describe
 from selsearch_cli.search.grouping import group
 from selsearch_cli.search.histograms import PixelBins, histograms, pixel_bins
 from selsearch_cli.search.pyramid import Pyramid
-from selsearch_cli.search.regions import Hierarchy, first_full_pixel
+from selsearch_cli.search.regions import Hierarchy
 from selsearch_cli.search.segmentation import segment
+from selsearch_cli.search.trees import Size, Tree, leaves_of, tree_of
 from selsearch_cli.search.workspace import Workspace, borrowed_workspace
 
-Size = tuple[int, int]  # width, height
 _NO_HISTOGRAMS = np.empty((0, 0), np.int32)
-
-
-class Tree(NamedTuple):
-    """A hierarchy, its nodes' `boxes` in full-size pixels, and their `shares` of the image's area.
-
-    `boxes` is (2n - 1, 4) int32 and `shares` (2n - 1,) float32. In `parents`, (2n - 1,) int32,
-    the root is its own.
-    """
-
-    hierarchy: Hierarchy
-    boxes: Array
-    shares: Array
-    parents: Array
-
-
-class Leaves(NamedTuple):
-    """The first n rows of a tree's `boxes` and `shares`."""
-
-    boxes: Array
-    shares: Array
 
 
 class Forest(NamedTuple):
@@ -146,42 +125,3 @@ def _tasks(strategies: Sequence[Strategy], threads: int) -> Iterator[_Task]:
     for task in graphs:
         length = math.ceil(len(task) / n_pieces)
         yield from (task[start : start + length] for start in range(0, len(task), length))
-
-
-def leaves_of(regions: StartingRegions, full_size: Size) -> Leaves:
-    """The boxes are those that the regions have once their map is enlarged."""
-    boxes, (height, width) = regions.boxes, regions.labels.shape
-    if (width, height) != full_size:
-        boxes = first_full_pixel(boxes, np.array(full_size * 2), np.array((width, height) * 2))
-    return Leaves(boxes, (regions.sizes / regions.labels.size).astype(np.float32))
-
-
-def tree_of(hierarchy: Hierarchy, leaves: Leaves) -> Tree:
-    n_nodes = 2 * hierarchy.n_leaves - 1
-    boxes, shares = np.empty((n_nodes, 4), np.int32), np.empty(n_nodes, np.float32)
-    parents = np.empty(n_nodes, np.int32)
-    _sum_up(hierarchy.merges, leaves.boxes, leaves.shares, boxes, shares, parents)
-    return Tree(hierarchy, boxes, shares, parents)
-
-
-@kernel
-def _sum_up(
-    merges: Array,
-    leaf_boxes: Array,
-    leaf_shares: Array,
-    boxes: Array,
-    shares: Array,
-    parents: Array,
-) -> None:
-    for leaf in range(len(leaf_shares)):
-        shares[leaf] = leaf_shares[leaf]
-        for side in range(4):
-            boxes[leaf, side] = leaf_boxes[leaf, side]
-    for i in range(len(merges)):
-        a, b, new = merges[i, 0], merges[i, 1], len(leaf_shares) + i
-        parents[a] = parents[b] = new
-        shares[new] = shares[a] + shares[b]
-        for near in range(2):
-            boxes[new, near] = min(boxes[a, near], boxes[b, near])
-            boxes[new, near + 2] = max(boxes[a, near + 2], boxes[b, near + 2])
-    parents[-1] = len(parents) - 1

@@ -58,9 +58,8 @@ def _guesses(
     """The likeliest distinct boxes, moved or not: their shortlist rows, sides and weights."""
     score, logits, offsets = split_outputs(network(listed.features))
     # A crowd of like boxes would otherwise count one object many times.
-    worth = (np.tanh(score / 2) + 1) * np.exp(
-        listed.features[:, CROWDING] / (-2 * ACTIVATION_STEPS)
-    )
+    root_of_crowd = np.exp(listed.features[:, CROWDING] / (2 * ACTIVATION_STEPS))
+    worth = (np.tanh(score / 2) + 1) / root_of_crowd  # twice the logistic, which cannot overflow
     chances = np.exp(logits - logits.max(axis=1, keepdims=True, initial=0))
     chances /= chances.sum(axis=1, keepdims=True)
     weights = (np.column_stack([chances, np.full(len(worth), _UNMOVED)]) * worth[:, None]).ravel()

@@ -7,13 +7,14 @@ import numpy as np
 from selsearch_cli.arrays import Array
 from selsearch_cli.config import Config
 from selsearch_cli.search.features import describe
-from selsearch_cli.search.forest import Forest, Leaves, Tree, grow_forest, leaves_of, tree_of
+from selsearch_cli.search.forest import Forest, grow_forest
 from selsearch_cli.search.learned import learned_order
 from selsearch_cli.search.network import Network
 from selsearch_cli.search.pyramid import Pyramid
 from selsearch_cli.search.ranking import Ranked, rank, with_scores
 from selsearch_cli.search.regions import Regions
 from selsearch_cli.search.scaling import working_size
+from selsearch_cli.search.trees import Leaves, Tree, leaves_of, tree_of
 from selsearch_cli.search.workspace import borrowed_workspace
 
 

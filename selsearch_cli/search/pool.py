@@ -8,8 +8,8 @@ import numpy as np
 from selsearch_cli.arrays import Array
 from selsearch_cli.config import Config
 from selsearch_cli.jit import kernel
-from selsearch_cli.search.forest import Tree
 from selsearch_cli.search.lowlevel import hashed, raw
+from selsearch_cli.search.trees import Tree
 
 
 class Pool(NamedTuple):

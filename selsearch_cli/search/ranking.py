@@ -8,8 +8,8 @@ import numpy as np
 from selsearch_cli.arrays import Array
 from selsearch_cli.config import Config
 from selsearch_cli.search.consensus import consensus_order, count_votes
-from selsearch_cli.search.forest import Tree
 from selsearch_cli.search.pool import Pool, gather, lowest_of_each_box
+from selsearch_cli.search.trees import Tree
 
 
 class Ranked(NamedTuple):
