@@ -26,6 +26,7 @@ _NODE_BITS = 31
 _NODE_MASK = (1 << _NODE_BITS) - 1
 _NO_PAIR = -1
 _END = -1
+_SPARES = -1  # the link that heads the list of those no longer in use
 _CROWD = 48  # a region with more neighbours than this becomes a hub
 
 _NODE = np.dtype(
@@ -66,7 +67,7 @@ def group(
         _ONE / regions.labels.size,
     )
     merges = np.empty((n_regions - 1, 2), np.int32)
-    nodes, links = np.empty(2 * n_regions - 1, _NODE), np.empty(2 * len(regions.pairs), _LINK)
+    nodes, links = np.empty(2 * n_regions - 1, _NODE), np.empty(1 + 2 * len(regions.pairs), _LINK)
     tournament = np.full(2 * n_regions, _NO_PAIR, np.int64)
     _group(*regions[1:], histograms, measure, nodes, links, tournament, merges)
     return merges
@@ -77,7 +78,8 @@ def _group(
     sizes: Array, boxes: Array, pairs: Array, histograms: Array, measure: _Measure,
     node_array: Array, link_array: Array, tournament_array: Array, merges: Array,
 ) -> None:  # fmt: skip
-    nodes, links, tournament = raw(node_array), raw(link_array), raw(tournament_array)
+    nodes, links, tournament = raw(node_array), offset(raw(link_array), 1), raw(tournament_array)
+    record(links, _SPARES).next = _END
     n_leaves = len(sizes)
     for leaf in range(n_leaves):
         _plant(record(nodes, leaf), leaf, n_leaves, sizes[leaf], offset(raw(boxes), 4 * leaf))
@@ -184,13 +186,27 @@ def _weigh(
                 entry.key = _key(nodes, node, neighbour, histograms, measure)
                 best, n_awake = max(best, entry.key), n_awake + 1
                 if other.ceiling != _NO_PAIR:  # this pair may be asleep on the other side
-                    other.ceiling = max(other.ceiling, entry.key)
+                    _remind(other, node, entry.key, links)
+            else:
+                entry.next, record(links, _SPARES).next = record(links, _SPARES).next, link
             link = following
         ended = link == _END
         link, second_list = choose(ended, second_list, link), choose(ended, third_list, second_list)
         third_list = choose(ended, _END, third_list)
     region.awake, region.n_awake = head, n_awake
     return best
+
+
+@step
+def _remind(hub: Any, neighbour: int, key: int, links: Any) -> None:
+    """Wake a changed neighbour that is above a hub's ceiling; with no spare link, raise that."""
+    link = record(links, _SPARES).next
+    if key > hub.ceiling and link != _END:
+        entry = record(links, link)
+        record(links, _SPARES).next = entry.next
+        entry.node, entry.key, entry.next, hub.awake = neighbour, _NO_PAIR, hub.awake, link
+    else:
+        hub.ceiling = max(hub.ceiling, key)
 
 
 @step
