@@ -20,6 +20,7 @@ from selsearch_cli.detector.samples import Loader, Sample
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.files import atomic_write
 from selsearch_cli.store.reader import ProposalFile
+from selsearch_cli.store.summary import count
 
 log = logging.getLogger(__name__)
 
@@ -63,20 +64,20 @@ def write_detections(
         timeout=IMAGE_TIMEOUT,
         prepare=partial(warm_up, detector.config, stored is None),
     )
-    failures, count = {}, 0
+    failures, n_written = {}, 0
     with atomic_write(output) as draft, draft.open("wb") as file:
         file.write(OPENING)
         for sample, outcome in outcomes:
             if isinstance(outcome, Failure):
                 failures[sample.name] = outcome.reason
             elif outcome:
-                file.write(b",\n" * (count > 0) + ",\n".join(outcome).encode())
-                count += len(outcome)
+                file.write(b",\n" * (n_written > 0) + ",\n".join(outcome).encode())
+                n_written += len(outcome)
         if len(failures) == len(samples):
             raise SelsearchError(f"Every image failed. {failures[samples[0].name]}")
         file.write(b"\n]\n")
-    n_read = len(samples) - len(failures)
-    log.info("Wrote %s: %s detections in %s images.", output, f"{count:,}", f"{n_read:,}")
+    sizes = count(n_written, "detection"), count(len(samples) - len(failures), "image")
+    log.info("Wrote %s: %s in %s.", output, *sizes)
     return failures
 
 

@@ -30,6 +30,7 @@ from selsearch_cli.files import software
 from selsearch_cli.images import read_image
 from selsearch_cli.outputs import in_the_way
 from selsearch_cli.store.reader import ProposalFile
+from selsearch_cli.store.summary import count
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +101,8 @@ def train(
                 )
         detector.save(output)
         stages.clear()
-    log.info("Wrote %s: %d classes from %s images.", output, len(names), f"{len(images):,}")
+    sizes = count(len(names), "class", "classes"), count(len(images), "image")
+    log.info("Wrote %s: %s from %s.", output, *sizes)
     return failures
 
 
@@ -147,9 +149,9 @@ def _codebooks(
 ) -> tuple[words.Codebook, ...]:
     def learn(label: str) -> dict[str, Array]:
         chosen = np.random.default_rng(config.seed).permutation(len(samples))[:CODEBOOK_IMAGES]
-        count = math.ceil(DESCRIPTORS_A_WORD * config.words / len(chosen))
+        an_image = math.ceil(DESCRIPTORS_A_WORD * config.words / len(chosen))
         items = [(index, samples[index].path) for index in chosen]
-        sample = partial(_sample_descriptors, config, count)
+        sample = partial(_sample_descriptors, config, an_image)
         outcomes = [
             outcome
             for _, outcome in try_each(sample, items, jobs=jobs, label=label, timeout=IMAGE_TIMEOUT)
@@ -172,9 +174,11 @@ def _codebooks(
     )
 
 
-def _sample_descriptors(config: DetectorConfig, count: int, item: tuple[int, Path]) -> list[Array]:
+def _sample_descriptors(
+    config: DetectorConfig, n_points: int, item: tuple[int, Path]
+) -> list[Array]:
     rng = np.random.default_rng([config.seed, item[0]])
-    return words.sample_descriptors(read_image(item[1]).pixels, config, count, rng)
+    return words.sample_descriptors(read_image(item[1]).pixels, config, n_points, rng)
 
 
 def _words(
