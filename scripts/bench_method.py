@@ -39,7 +39,6 @@ def dlib(rgb):
 def pypi(rgb):
     from selectivesearch import selective_search
 
-    # The settings of its README: its defaults take minutes an image.
     _, regions = selective_search(rgb, scale=500, sigma=0.9, min_size=10)
     rectangles = dict.fromkeys(region["rect"] for region in regions)
     return [(x, y, x + w + 1, y + h + 1) for x, y, w, h in rectangles]

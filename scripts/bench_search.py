@@ -127,9 +127,9 @@ def plot(points, path):
     figure = Figure((11, 4.4), layout="constrained")
     for axes, column, label in zip(figure.subplots(1, 2), (1, 2), ("MABO", "AR@100"), strict=True):
         for name, point in points.items():
-            if column == 2 or name != "balanced paper":  # one pool, so nearly one MABO
+            if name != "balanced paper":
                 axes.scatter(point[0], point[column], c="C0" if name in OURS else "C1")
-                left = name in ("balanced", "balanced paper")
+                left = name in ("balanced", "OpenCV single")
                 axes.annotate(
                     name, (point[0], point[column]), (-6 if left else 6, -3),
                     textcoords="offset points", ha="right" if left else "left", fontsize=9,

@@ -167,7 +167,7 @@ def test_the_moves_learn_both_of_two_answers():
     offsets = np.float32(random.choice([-0.2, 0.2], (4000, 1)) * [1, 0, 0, 0])
     outputs = perceptron.fit(features, offsets, overlaps, seed=0)(np.int8([[30] * 6, [-30] * 6]))
     assert outputs.shape == (2, N_OUTPUTS)
-    scores, _, moves = split_outputs(outputs)
+    scores, _, _, moves = split_outputs(outputs)
     assert 1 / (1 + np.exp(-scores)) == pytest.approx([0.75, 0], abs=0.05)
     for answer in (-0.2, 0.2):
         assert abs(moves[0] - [answer, 0, 0, 0]).max(axis=1).min() < 0.03

@@ -10,21 +10,23 @@ from selsearch_cli.search.box_features import CROWDING, N_FEATURES, box_features
 from selsearch_cli.search.consensus import by_weight, count_votes
 from selsearch_cli.search.covering import by_area, covering_order
 from selsearch_cli.search.forest import Forest
-from selsearch_cli.search.network import ACTIVATION_STEPS, N_MOVES, Network, split_outputs
+from selsearch_cli.search.network import ACTIVATION_STEPS, N_MOVES, Network, Outputs, split_outputs
 from selsearch_cli.search.pool import allowed, distinct, gather
 
 SHORTLIST = 3000  # boxes that the model looks at
-_GUESSES = 3500  # the likeliest of their moves
+_GUESSES = 4500  # the likeliest of their moves
 _UNMOVED = 0.3  # the weight of a box as it is, beside 1 for all of its moves
+_UNKNOWN = 1.5  # the weight of objects of kinds that were not annotated, beside 1 for the others
 _PLACES = 1200  # that covering fills
 
 
 class Shortlist(NamedTuple):
-    """A pool's boxes and nodes by falling votes, and the first ones' `boxes` and `features`."""
+    """A pool's boxes and nodes by falling votes, and what is known of the first ones."""
 
     all_boxes: Array
     all_nodes: Array
     boxes: Array
+    votes: Array
     features: Array
 
 
@@ -34,9 +36,9 @@ def shortlist(forest: Forest, config: Config) -> Shortlist:
     order = by_weight(votes.weights)
     boxes, nodes = pool.boxes.take(order, axis=0), pool.nodes.take(votes.nodes[order], axis=0)
     if not len(order):
-        return Shortlist(boxes, nodes, boxes, np.empty((0, N_FEATURES), np.int8))
+        return Shortlist(boxes, nodes, boxes, votes.weights, np.empty((0, N_FEATURES), np.int8))
     features = box_features(forest, pool, votes, order[:SHORTLIST])
-    return Shortlist(boxes, nodes, boxes[:SHORTLIST], features)
+    return Shortlist(boxes, nodes, boxes[:SHORTLIST], votes.weights[order[:SHORTLIST]], features)
 
 
 def learned_order(forest: Forest, config: Config, network: Network) -> tuple[Array, Array]:
@@ -56,13 +58,8 @@ def _guesses(
     listed: Shortlist, network: Network, size: tuple[int, int], config: Config
 ) -> tuple[Array, Array, Array]:
     """The likeliest distinct boxes, moved or not: their shortlist rows, sides and weights."""
-    score, logits, offsets = split_outputs(network(listed.features))
-    # A crowd of like boxes would otherwise count one object many times.
-    root_of_crowd = np.exp(listed.features[:, CROWDING] / (2 * ACTIVATION_STEPS))
-    worth = (np.tanh(score / 2) + 1) / root_of_crowd  # twice the logistic, which cannot overflow
-    chances = np.exp(logits - logits.max(axis=1, keepdims=True, initial=0))
-    chances /= chances.sum(axis=1, keepdims=True)
-    weights = (np.column_stack([chances, np.full(len(worth), _UNMOVED)]) * worth[:, None]).ravel()
+    outputs = split_outputs(network(listed.features))
+    weights, offsets = _weights(listed, outputs).ravel(), outputs.offsets
     likeliest = by_weight(weights)[:_GUESSES]
 
     sources, move = np.divmod(likeliest, N_MOVES + 1)
@@ -73,6 +70,23 @@ def _guesses(
     kept = allowed(moved, *size, config)
     guesses, box_of = distinct(moved[kept])
     return sources[kept][_is_first(box_of)], guesses, np.bincount(box_of, weights[likeliest[kept]])
+
+
+def _weights(listed: Shortlist, outputs: Outputs) -> Array:
+    """(n, moves + 1): of each move of each box, and last of the box as it is."""
+    # A crowd of like boxes would otherwise count one object many times.
+    root_of_crowd = np.exp(listed.features[:, CROWDING] / (2 * ACTIVATION_STEPS))
+    known = _logistic(outputs.score) / root_of_crowd
+    # Moves pull a box towards the annotated kinds, so the guesses at other kinds stay put.
+    unknown = _logistic(outputs.fit) * np.sqrt(np.sqrt(listed.votes) / root_of_crowd)
+    known, unknown = known / known.sum(), unknown / unknown.sum()
+    chances = np.exp(outputs.moves - outputs.moves.max(axis=1, keepdims=True))
+    chances /= chances.sum(axis=1, keepdims=True)
+    return np.column_stack([chances * known[:, None], _UNMOVED * known + _UNKNOWN * unknown])
+
+
+def _logistic(logits: Array) -> Array:
+    return 1 / (1 + np.exp(-logits.clip(-50, 50).astype(np.float64)))
 
 
 def _is_first(box_of: Array) -> Array:

@@ -12,17 +12,29 @@ from selsearch_cli.blas import one_blas_thread
 ACTIVATION_STEPS = 32
 WEIGHT_STEPS = 1024
 N_MOVES = 4  # one move would land between the objects that a box could belong to
-N_OUTPUTS = 1 + 5 * N_MOVES
+N_OUTPUTS = 2 + 5 * N_MOVES
 _OFFSET_UNIT = 0.1
 _ROWS = 400  # at a time, so that the layers stay in the cache
 
 
-def split_outputs(outputs: Array) -> tuple[Array, Array, Array]:
-    """The logits of each box's score, (n,), and of its moves, (n, moves); and the moves' offsets
-    of the four sides, (n, moves, 4), in the box's widths and heights.
+class Outputs(NamedTuple):
+    """What the network says of n boxes. All but `offsets` are logits.
+
+    `score`, (n,), is how well a box fits an object of the kinds that were annotated. `fit`, (n,),
+    is how well it fits an object, given that it is near one: as it never learns that anything is
+    background, it carries over to other kinds. `moves`, (n, moves), are the chances of `offsets`,
+    (n, moves, 4), which shift the sides in the box's widths and heights.
     """
-    offsets = outputs[:, 1 + N_MOVES :].reshape(-1, N_MOVES, 4) * _OFFSET_UNIT
-    return outputs[:, 0], outputs[:, 1 : 1 + N_MOVES], offsets
+
+    score: Array
+    fit: Array
+    moves: Array
+    offsets: Array
+
+
+def split_outputs(outputs: Array) -> Outputs:
+    offsets = outputs[:, 2 + N_MOVES :].reshape(-1, N_MOVES, 4) * _OFFSET_UNIT
+    return Outputs(outputs[:, 0], outputs[:, 1], outputs[:, 2 : 2 + N_MOVES], offsets)
 
 
 class Network(NamedTuple):

@@ -22,6 +22,7 @@ from selsearch_cli.search.network import (
 HIDDEN = (128, 96)
 EPOCHS = 5
 NEAR = 0.45  # a box that overlaps an object by this much learns to move onto it
+_TOUCHING = 0.3  # below this, a box may be on something that nobody annotated
 _BATCH = 512
 _FEWEST_STEPS = 600
 _RATE = 2e-3
@@ -70,18 +71,20 @@ def fit(features: Array, offsets: Array, overlaps: Array, seed: int) -> Network:
 
 
 def _loss_gradient(outputs: Array, offsets: Array, overlaps: Array) -> Array:
-    """The score learns the overlap, from 0 at 0.4 to 1 at 1, by cross-entropy.
+    """Score and fit learn the overlap, from 0 at 0.4 to 1 at 1, by cross-entropy.
 
     The moves are a mixture of Laplace distributions: each learns from the objects it is nearest.
     """
-    score, logits, moves = split_outputs(outputs)
+    score, fit, logits, moves = split_outputs(outputs)
+    worth = np.maximum((overlaps - 0.4) / 0.6, 0)
     missed = moves - offsets[:, None]
     blame = softmax(logits - abs(missed).sum(axis=2) / _MOVE_SPREAD, axis=1)
     counts = (_MOVE_WEIGHT * overlaps * (overlaps >= NEAR))[:, None]
     of_moves = np.clip(missed * 30, -0.75, 0.75) * (counts * blame)[..., None]  # smooth near 0
     return np.column_stack(
         [
-            expit(score) - np.maximum((overlaps - 0.4) / 0.6, 0),
+            expit(score) - worth,
+            (expit(fit) - worth) * (overlaps > _TOUCHING),
             (softmax(logits, axis=1) - blame) * counts,
             of_moves.reshape(len(outputs), -1),
         ]
