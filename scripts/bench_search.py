@@ -129,9 +129,10 @@ def plot(points, path):
         for name, point in points.items():
             if name != "balanced paper":
                 axes.scatter(point[0], point[column], c="C0" if name in OURS else "C1")
-                left = name in ("balanced", "OpenCV single")
+                left = name == "balanced" or (name, label) == ("OpenCV single", "AR@100")
                 axes.annotate(
-                    name, (point[0], point[column]), (-6 if left else 6, -3),
+                    name.removeprefix("balanced "), (point[0], point[column]),
+                    (-6 if left else 6, -3),
                     textcoords="offset points", ha="right" if left else "left", fontsize=9,
                 )  # fmt: skip
         axes.set(xscale="log", xlim=(2, 20_000), xlabel="ms an image, one core", ylabel=label)
