@@ -17,6 +17,14 @@ def software() -> str:
     return f"selsearch {version('selsearch-cli')}"
 
 
+def change_stamp(path: Path) -> tuple[int, int, int] | None:
+    """A key for caching what was read from a file. Unlike mtime, `cp -p` cannot keep ctime."""
+    if not path.exists():
+        return None
+    status = path.stat()
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
 def resume_folder(output: Path) -> Path:
     """Where the unfinished work of a long job lies."""
     return Path(f"{os.path.realpath(output)}.resume")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.files import create_versioned, open_versioned
+from selsearch_cli.files import change_stamp, create_versioned, open_versioned
 from selsearch_cli.search.box_features import N_FEATURES
 from selsearch_cli.search.network import N_OUTPUTS, WEIGHT_STEPS, Network
 
@@ -24,8 +24,7 @@ def save_ranker(path: Path, network: Network, config: str, trained_on: str) -> N
 
 def load_ranker(path: Path) -> Network:
     """Read once for as long as the file stays the same."""
-    status = path.stat() if path.exists() else None
-    return _read(path, status and (status.st_ino, status.st_mtime_ns, status.st_size))
+    return _read(path, change_stamp(path))
 
 
 @lru_cache(4)

@@ -1,5 +1,6 @@
 """The consensus and learned orders."""
 
+import os
 from pathlib import Path
 
 import h5py
@@ -189,3 +190,13 @@ def test_a_stored_model_of_format_1_still_works():
             overlaps(red, propose(image, "turbo", rank="learned", model=FIXTURE, top=3).boxes).max()
         )
     assert np.mean(best) > 0.75
+
+
+def test_a_model_copied_over_with_its_old_time_is_read_again(tmp_path):
+    path = tmp_path / "model.h5"
+    path.write_bytes(SHIPPED.read_bytes())
+    before, status = load_ranker(path), path.stat()
+    with h5py.File(path, "r+") as file:
+        file["layers/0/biases"][0] += 1
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert load_ranker(path).biases[0][0] == before.biases[0][0] + 1 / WEIGHT_STEPS

@@ -12,6 +12,7 @@ import numpy as np
 from selsearch_cli.arrays import Array
 from selsearch_cli.config import PRESETS, Config, load_config, parse_config
 from selsearch_cli.errors import UsageError
+from selsearch_cli.files import change_stamp
 from selsearch_cli.search import ALGORITHM_VERSION
 from selsearch_cli.settings import preset_names
 
@@ -141,8 +142,7 @@ def model_digest(config: Config) -> str:
         return ""
     if not path.is_file():
         raise UsageError(f"{path}: no such file. Give the path of a ranking model.")
-    status = path.stat()
-    return _sha256(path, (status.st_ino, status.st_ctime_ns, status.st_size))
+    return _sha256(path, change_stamp(path))
 
 
 @lru_cache(1)
