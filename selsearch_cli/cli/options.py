@@ -32,7 +32,7 @@ def output(help: str, type: click.Path = OUTPUT_FILE) -> Callable[[Command], Com
     return click.option("-o", "--output", type=type, required=True, help=help)
 
 
-def config(help: str, default: str | None) -> Callable[[Command], Command]:
+def config(help: str, default: str) -> Callable[[Command], Command]:
     return click.option(
         "-c", "--config", metavar="PRESET|FILE", default=default, show_default=True, help=help
     )

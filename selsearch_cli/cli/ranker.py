@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from selsearch_cli.cli import options
+from selsearch_cli.config import DEFAULT_PRESET, load_config
 
 
 @click.group("ranker")
@@ -17,7 +18,7 @@ def command() -> None:
 @options.voc
 @options.coco
 @options.output("The model to write.")
-@options.config("The search whose boxes it will rank.  [default: balanced]", None)
+@options.config("The search whose boxes it will rank.", DEFAULT_PRESET)
 @options.max_images(5000)
 @options.image_list
 @options.include_ignored
@@ -29,7 +30,7 @@ def train(
     voc: Path | None,
     coco: Path | None,
     output: Path,
-    config: str | None,
+    config: str,
     max_images: int,
     image_list: Path | None,
     include_ignored: bool,
@@ -48,14 +49,12 @@ def train(
     """
     from selsearch_cli import ranker_file
     from selsearch_cli.batch.listing import list_images
-    from selsearch_cli.config import DEFAULT_PRESET, load_config
     from selsearch_cli.datasets.opening import open_dataset
     from selsearch_cli.outputs import check_replaceable
     from selsearch_cli.tuning import examples, ranker, trial
 
-    search = load_config(config or DEFAULT_PRESET, rank="consensus")
-    sources = [coco, image_list, Path(config) if config else None]
-    check_replaceable(output, ranker_file.KIND, sources, overwrite)
+    search = load_config(config, rank="consensus")
+    check_replaceable(output, ranker_file.KIND, [coco, image_list, Path(config)], overwrite)
     dataset, listing = open_dataset(voc, coco), list_images([images], image_list)
     drawn = examples.draw_examples(listing, dataset, max_images, seed or 0, include_ignored)
     training, held_out = examples.hold_out(drawn)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from selsearch_cli.arrays import Array
-from selsearch_cli.boxes import overlap
+from selsearch_cli.boxes import areas, overlap
 from selsearch_cli.jit import kernel, step
 from selsearch_cli.search.consensus import Votes
 from selsearch_cli.search.covering import Guesses, box_of_guess, by_area
@@ -87,7 +87,7 @@ def _lineage(forest: Forest, pool: Pool, nodes: Array, boxes: Array) -> Array:
     a, b = merges[merge].T + first_row
     child = np.where(is_leaf, row, np.where(shares[a] > shares[b], a, b))
     parent = parents[row] + first_row
-    box_shares = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) / np.prod(forest.size)
+    box_shares = areas(boxes) / np.prod(forest.size)
     relatives = [offsets(boxes, all_boxes[rows]).T for rows in (parent, child)]
     return np.vstack(
         [

@@ -43,14 +43,10 @@ def by_area(boxes: Array, floor: float = 0.6) -> Guesses:
 
 def covering_order(guesses: Guesses, weights: Array, limit: int | None) -> Array:
     """The indices of the first `limit` boxes."""
-    scaled = _scaled(guesses, weights)
+    scaled = (weights[guesses.indices] * (_TOTAL_WEIGHT / (weights.sum() or 1))).astype(np.float32)
     order = np.empty(min(limit or len(weights), len(weights)), np.int64)
     _greedy(guesses, scaled, _first_gains(guesses, scaled), order)
     return guesses.indices[order]
-
-
-def _scaled(guesses: Guesses, weights: Array) -> Array:
-    return (weights[guesses.indices] * (_TOTAL_WEIGHT / (weights.sum() or 1))).astype(np.float32)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """`tune`: from a grid of candidates and annotated images to a config."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -37,6 +38,8 @@ def tune(
                 "Raise --max-boxes or --max-ms, or lower the grid's min_side."
             )
         config = replace(grid, strategies=as_groups(candidates.strategies[i] for i in chosen))
+        if budget.milliseconds == math.inf:
+            break
         taken = try_config(config, examples[:_CHECKED_IMAGES], dataset, jobs).milliseconds
         if taken <= budget.milliseconds:
             break
