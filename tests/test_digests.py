@@ -1,0 +1,49 @@
+"""The exact output of each preset and order. It must not change within an algorithm version."""
+
+import hashlib
+
+import numpy as np
+import pytest
+from skimage import data
+
+from selsearch_cli import propose
+from selsearch_cli.search import ALGORITHM_VERSION
+
+# When a change is meant to give other arrays, raise ALGORITHM_VERSION, and then renew these.
+PINNED_VERSION = 1
+DIGESTS = {
+    ("single", "paper"): "4ccbec2a650271f2",
+    ("single", "consensus"): "509e967d104e295d",
+    ("single", "learned"): "ad0f8a918995ecd9",
+    ("fast", "paper"): "19df465a22bd221c",
+    ("fast", "consensus"): "e865407a41a9b6a0",
+    ("fast", "learned"): "60db6fd0f5756773",
+    ("quality", "paper"): "3f72a57f954c05d8",
+    ("quality", "consensus"): "ed178b4f9d08e085",
+    ("quality", "learned"): "4f044bfbb0fd1256",
+    ("turbo", "paper"): "aeaa636ab97029ca",
+    ("turbo", "consensus"): "e7cc636a579aff97",
+    ("turbo", "learned"): "7fe9e23eda26d2f2",
+    ("balanced", "paper"): "fe70333cf6bacdf5",
+    ("balanced", "consensus"): "7f4591731b4beaf2",
+    ("balanced", "learned"): "90423098d5187b8c",
+}
+# The learned order takes logarithms, whose last bit can differ between CPU types. That can swap
+# two late boxes, so only its first ones are pinned.
+FIRST_LEARNED = 20
+
+
+def digest_of(preset, rank):
+    digest = hashlib.sha256()
+    # One photo is searched as it is, and the other is above `max_megapixels`.
+    for photo in (data.astronaut()[:240, 100:420], data.coffee().repeat(2, 0).repeat(2, 1)):
+        found = propose(photo, preset, rank=rank, seed=7)
+        first = slice(FIRST_LEARNED if rank == "learned" else None)
+        for array in (found.boxes[first], found.scores[first], found.mask(3)):
+            digest.update(np.ascontiguousarray(array))
+    return digest.hexdigest()[:16]
+
+
+@pytest.mark.parametrize(("preset", "rank"), DIGESTS)
+def test_results_change_only_with_the_algorithm_version(preset, rank):
+    assert (ALGORITHM_VERSION, digest_of(preset, rank)) == (PINNED_VERSION, DIGESTS[preset, rank])
