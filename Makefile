@@ -21,19 +21,19 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 wheel-check: $(VENV)/installed
-	PYTHON=$(PYTHON) scripts/wheel_check.sh $(BIN)/python
+	PYTHON=$(PYTHON) .ci/wheel_check.sh $(BIN)/python
 
 bench: bench-search bench-commands
 
 bench-search: $(VENV)/installed $(PEERS)/installed
-	$(BIN)/python scripts/bench_search.py $(DATA) --peers $(PEERS)/bin/python
-	$(BIN)/python scripts/bench_stages.py $(VOC)/JPEGImages
+	$(BIN)/python scripts/bench/search.py $(DATA) --peers $(PEERS)/bin/python
+	$(BIN)/python scripts/bench/stages.py $(VOC)/JPEGImages
 
 bench-commands: $(VENV)/installed
-	$(BIN)/python scripts/bench_commands.py $(DATA)
+	$(BIN)/python scripts/bench/commands.py $(DATA)
 
 paper: $(VENV)/installed
-	$(BIN)/python scripts/paper.py $(VOC)
+	$(BIN)/python scripts/reproduce/paper.py $(VOC)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

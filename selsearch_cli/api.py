@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from selsearch_cli import images
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import compile_lock
 from selsearch_cli.config import DEFAULT_PRESET, Config, ConfigSource, load_config
 from selsearch_cli.errors import UsageError
-from selsearch_cli.jit import compile_lock
 from selsearch_cli.proposals import Proposals
-from selsearch_cli.ranker_file import load_ranker
-from selsearch_cli.search.pipeline import search
+from selsearch_cli.ranking.learned.model_file import load_ranker
+from selsearch_cli.ranking.order import search
 
 
 def propose(

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.jit import kernel, step
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import kernel, step
 
 Box = tuple[Any, Any, Any, Any]
 

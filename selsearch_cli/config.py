@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from selsearch_cli import settings
+from selsearch_cli._support import checked_yaml
+from selsearch_cli._support.checked_yaml import choice, flag, number, optional, several
 from selsearch_cli.errors import UsageError
-from selsearch_cli.settings import choice, flag, number, optional, several
 
 PRESETS = Path(str(files("selsearch_cli.presets")))
-_PRESET_NAMES = settings.preset_names(PRESETS)
+_PRESET_NAMES = checked_yaml.preset_names(PRESETS)
 DEFAULT_PRESET = "balanced"
 COLOUR_SPACES = ("RGB", "I", "Lab", "rgI", "HSV", "rgb", "C", "H")
 MEASURES = "CTSF"  # colour, texture, size, fill
@@ -109,7 +109,7 @@ def load_config(source: ConfigSource = DEFAULT_PRESET, **changes: Any) -> Config
         config = _from_file(source)
     given = {key: value for key, value in changes.items() if value is not None}
     if given:
-        config = replace(config, **settings.checked(given, _CHECKS, "options"))
+        config = replace(config, **checked_yaml.checked(given, _CHECKS, "options"))
     if config.model and config.rank != "learned":
         if "model" in given or "rank" not in given:
             raise UsageError(f"A model is given, but the order is '{config.rank}'. Use 'learned'.")
@@ -120,15 +120,15 @@ def load_config(source: ConfigSource = DEFAULT_PRESET, **changes: Any) -> Config
 def parse_config(text: str, source: str) -> Config:
     """The config in YAML text; errors name `source`."""
     if text not in _parsed:  # shards, and each opening of one file, repeat the same text
-        _parsed[text] = _from_values(settings.parse_yaml(text, source), source)
+        _parsed[text] = _from_values(checked_yaml.parse_yaml(text, source), source)
     return _parsed[text]
 
 
 def _from_file(name: str | Path) -> Config:
     if name in _PRESET_NAMES:
         return _preset(name)
-    path = settings.find_settings(name, PRESETS)
-    config = _from_values(settings.read_yaml(path), str(path))
+    path = checked_yaml.find_config(name, PRESETS)
+    config = _from_values(checked_yaml.read_yaml(path), str(path))
     if config.model:  # a relative path starts at the config file
         config = replace(config, model=str(path.parent / Path(config.model).expanduser()))
     return config
@@ -142,7 +142,7 @@ def _preset(name: str) -> Config:
 
 def _from_values(values: Any, source: str) -> Config:
     checks = {"strategies": lambda groups: _groups(groups, source), **_CHECKS}
-    cleaned = settings.checked(values, checks, source)
+    cleaned = checked_yaml.checked(values, checks, source)
     if "strategies" not in cleaned:
         raise UsageError(f"{source}: 'strategies' is missing. Start from `selsearch config fast`.")
     config = Config(**cleaned)
@@ -159,7 +159,7 @@ def _groups(values: Any, source: str) -> tuple[Group, ...]:
     n_strategies = 0
     for value in values:
         where = f"{source}, strategy group {len(groups) + 1}"
-        cleaned = settings.checked(value, _GROUP_CHECKS, where)
+        cleaned = checked_yaml.checked(value, _GROUP_CHECKS, where)
         for key in ("colour_spaces", "similarities", "k"):
             if key not in cleaned:
                 raise UsageError(f"{where}: '{key}' is missing. See `selsearch config fast`.")

@@ -13,7 +13,7 @@ import PIL.Image
 import pillow_heif
 from PIL import ExifTags, ImageFile
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.errors import ImageError, UsageError
 
 MAX_PIXELS = 300_000_000

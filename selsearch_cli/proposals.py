@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.config import Config, load_config
 from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.search.regions import Regions, at_full_size, full_edges
@@ -91,7 +91,7 @@ class Proposals:
 
     def redraw(self, seed: int) -> "Proposals":
         """What `propose(..., rank="paper", seed=seed)` would give, without searching again."""
-        from selsearch_cli.search.pipeline import redraw  # reading boxes should not load numba
+        from selsearch_cli.ranking.order import redraw  # reading boxes should not load numba
 
         config = load_config(self.config, rank="paper", seed=seed)
         boxes, scores, nodes = redraw(self.regions, self.width, self.height, config)

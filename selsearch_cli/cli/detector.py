@@ -80,10 +80,10 @@ def train(
       selsearch detector train --voc VOC2007 --split train -o model.h5
       selsearch detector train --coco train.json --images train/ --classes cat,dog -o pets.h5
     """
-    from selsearch_cli.batch.failures import report_failures
+    from selsearch_cli._support.guard import check_not_input
     from selsearch_cli.detector import samples, training
     from selsearch_cli.detector.config import load_detector_config
-    from selsearch_cli.outputs import check_not_input
+    from selsearch_cli.parallel.failures import report_failures
 
     settings = load_detector_config(config, **({} if seed is None else {"seed": seed}))
     stored = _opened(proposals)
@@ -130,11 +130,11 @@ def run(
       selsearch detector run model.h5 photos/ --min-score -0.3 -o detections.json
       selsearch detector run model.h5 VOC2007/JPEGImages --list val.txt -o val.json
     """
-    from selsearch_cli.batch.failures import report_failures
-    from selsearch_cli.batch.listing import list_images
+    from selsearch_cli._support.guard import check_output
     from selsearch_cli.detector.detections import OPENING, listed_samples, write_detections
     from selsearch_cli.detector.model import DEFAULT_TOP, load_detector
-    from selsearch_cli.outputs import check_output
+    from selsearch_cli.parallel.failures import report_failures
+    from selsearch_cli.sources.listing import list_images
 
     detector, stored = load_detector(model), _opened(proposals)
     samples = listed_samples(list_images(inputs, image_list), stored)
@@ -216,9 +216,9 @@ def show(
       selsearch detector show detections.json photos/ -o best.jpg
       selsearch detector show detections.json photos/0001.jpg --min-score -1 -o 0001.png
     """
-    from selsearch_cli.batch.listing import list_images
     from selsearch_cli.detector.detections import read_detections
     from selsearch_cli.detector.figures import best_images
+    from selsearch_cli.sources.listing import list_images
     from selsearch_cli.view.drawing import save_picture
 
     _check_pictures(output)
@@ -285,10 +285,10 @@ def print_config(preset: str) -> None:
     Example:
       selsearch detector config > mine.yaml
     """
+    from selsearch_cli._support.checked_yaml import find_config
     from selsearch_cli.detector.config import PRESETS
-    from selsearch_cli.settings import find_settings
 
-    click.echo(find_settings(preset, PRESETS).read_bytes(), nl=False)
+    click.echo(find_config(preset, PRESETS).read_bytes(), nl=False)
 
 
 def _opened(proposals: Path | None) -> Any:

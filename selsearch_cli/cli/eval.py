@@ -43,7 +43,7 @@ def command(
       selsearch eval fast.h5 quality.h5 --coco instances.json --plot recall.png
       selsearch eval proposals.h5 --voc VOC2007 --regions --json
     """
-    from selsearch_cli.datasets.opening import open_dataset
+    from selsearch_cli.annotations.opening import open_dataset
     from selsearch_cli.evaluation.scoring import score_files
     from selsearch_cli.evaluation.table import score_table
     from selsearch_cli.store.reader import open_proposals

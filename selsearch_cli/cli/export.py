@@ -63,8 +63,8 @@ def command(
       selsearch export voc.h5 --format fast-rcnn --list trainval.txt -o voc.mat
       selsearch export photos.h5 --format csv --top 100 -o boxes.csv
     """
-    from selsearch_cli.batch.failures import report_failures
     from selsearch_cli.export.writing import export
+    from selsearch_cli.parallel.failures import report_failures
     from selsearch_cli.store.reader import open_proposals
     from selsearch_cli.store.summary import count
 

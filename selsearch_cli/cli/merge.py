@@ -25,7 +25,7 @@ def command(shards: tuple[Path, ...], output: Path, **how: Any) -> None:
     Example:
       selsearch merge shards/*.h5 -o proposals.h5
     """
-    from selsearch_cli.batch.merge import merge
-    from selsearch_cli.batch.run import Options
+    from selsearch_cli.runs.merge import merge
+    from selsearch_cli.runs.run import Options
 
     click.get_current_context().exit(merge(shards, output, Options(**how)))

@@ -13,7 +13,7 @@ class _OutputFile(click.Path):
     """Checked at once, so that a long job does not fail at its end."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from selsearch_cli.files import check_writable
+        from selsearch_cli._support.files import check_writable
 
         if str(value) == "-" or str(value).endswith("/"):
             self.fail(f"'{value}' is not the name of a file. Give one.", param, ctx)

@@ -80,7 +80,7 @@ def train_command(
       selsearch parts train faces/ --background other/ -o faces.h5
       selsearch parts train cars/ --background roads/ -o cars.h5 --inference exact --seed 1
     """
-    from selsearch_cli.outputs import check_replaceable
+    from selsearch_cli._support.guard import check_replaceable
     from selsearch_cli.parts.folders import Reader, list_examples, read_examples
     from selsearch_cli.parts.model import Recipe, train
     from selsearch_cli.parts.storage import KIND, save_model
@@ -132,10 +132,10 @@ def run_command(
       selsearch parts run faces.h5 photos/ -o found.json
       selsearch parts run faces.h5 photos/ --list test.txt --box search -o found.json
     """
-    from selsearch_cli.batch.listing import list_images
-    from selsearch_cli.outputs import check_output
+    from selsearch_cli._support.guard import check_output
     from selsearch_cli.parts.folders import RESULTS_OPENING, Reader, write_findings
     from selsearch_cli.parts.storage import load_model
+    from selsearch_cli.sources.listing import list_images
 
     model, listing, reader = load_model(model_path), list_images(inputs, image_list), Reader(jobs)
     sources = [model_path, image_list, *listing.paths]
@@ -178,11 +178,11 @@ def show_command(
       selsearch parts show faces.h5 photos/ -o found.png
       selsearch parts show faces.h5 faces/ --patches -o parts.png
     """
-    from selsearch_cli.batch.listing import list_images
-    from selsearch_cli.outputs import check_not_input
+    from selsearch_cli._support.guard import check_not_input
     from selsearch_cli.parts.folders import Reader
     from selsearch_cli.parts.pictures import findings_sheet, patches_sheet
     from selsearch_cli.parts.storage import load_model
+    from selsearch_cli.sources.listing import list_images
     from selsearch_cli.view.drawing import check_picture_path, save_picture
 
     model, paths = load_model(model_path), list_images(inputs, image_list).paths

@@ -47,11 +47,13 @@ def train(
       selsearch ranker train photos/ --coco instances.json -o ranker.h5
       selsearch run photos/ --rank learned --model ranker.h5 -o proposals.h5
     """
-    from selsearch_cli import ranker_file
-    from selsearch_cli.batch.listing import list_images
-    from selsearch_cli.datasets.opening import open_dataset
-    from selsearch_cli.outputs import check_replaceable
-    from selsearch_cli.tuning import examples, ranker, trial
+    from selsearch_cli._support.guard import check_replaceable
+    from selsearch_cli.annotations import examples
+    from selsearch_cli.annotations.opening import open_dataset
+    from selsearch_cli.evaluation import trial
+    from selsearch_cli.ranking.learned import model_file as ranker_file
+    from selsearch_cli.ranking.learned import training as ranker
+    from selsearch_cli.sources.listing import list_images
 
     search = load_config(config, rank="consensus")
     check_replaceable(output, ranker_file.KIND, [coco, image_list, Path(config)], overwrite)

@@ -38,8 +38,8 @@ def command(
       selsearch report photos.h5 -o report.html
       selsearch report voc.h5 --voc VOC2007 -o report.html
     """
-    from selsearch_cli.datasets.opening import open_dataset
-    from selsearch_cli.outputs import check_output
+    from selsearch_cli._support.guard import check_output
+    from selsearch_cli.annotations.opening import open_dataset
     from selsearch_cli.store.reader import open_proposals
     from selsearch_cli.view.report import OPENING, write_report
 

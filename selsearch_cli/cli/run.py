@@ -75,10 +75,10 @@ def command(
     """
     from dataclasses import replace
 
-    from selsearch_cli.batch.listing import list_images
-    from selsearch_cli.batch.run import Options, run
-    from selsearch_cli.outputs import check_not_input
-    from selsearch_cli.store.layout import Shard
+    from selsearch_cli._support.guard import check_not_input
+    from selsearch_cli.runs.run import Options, run
+    from selsearch_cli.sources.listing import list_images
+    from selsearch_cli.sources.shards import Shard
 
     settings = load_config(
         config,

@@ -55,11 +55,11 @@ def command(
       selsearch show photos.h5 trips/0001.jpg --levels -o levels.png
       selsearch show voc.h5 000005 --voc VOC2007 -o best.png
     """
+    from selsearch_cli._support.guard import check_not_input
     from selsearch_cli.errors import UsageError
-    from selsearch_cli.outputs import check_not_input
     from selsearch_cli.store.reader import open_proposals
     from selsearch_cli.view import drawing, pictures
-    from selsearch_cli.view.sources import StoredImage
+    from selsearch_cli.view.stored_image import StoredImage
 
     levels = levels or hierarchy is not None
     if masks + levels + bool(voc or coco) > 1:

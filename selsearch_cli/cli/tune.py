@@ -67,12 +67,15 @@ def command(
       selsearch tune photos/ --voc labels/ --max-boxes 1000 --max-ms 10 -o quick.yaml
       selsearch run photos/ -c mine.yaml -o proposals.h5
     """
-    from selsearch_cli.batch.listing import list_images
+    from selsearch_cli._support.files import atomic_write
+    from selsearch_cli._support.guard import check_output
+    from selsearch_cli.annotations import examples
+    from selsearch_cli.annotations.opening import open_dataset
     from selsearch_cli.config import DEFAULT_PRESET, load_config
-    from selsearch_cli.datasets.opening import open_dataset
-    from selsearch_cli.files import atomic_write
-    from selsearch_cli.outputs import check_output
-    from selsearch_cli.tuning import candidates, examples, selection, strategies, trial
+    from selsearch_cli.evaluation import trial
+    from selsearch_cli.sources.listing import list_images
+    from selsearch_cli.tuning import measurements as candidates
+    from selsearch_cli.tuning import selection, strategies
 
     grid_config = load_config(grid or strategies.DEFAULT_GRID)
     sources = [coco, image_list, Path(grid) if grid else None]

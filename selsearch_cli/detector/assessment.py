@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.batch.pool import IMAGE_TIMEOUT, map_each
-from selsearch_cli.datasets.annotations import Dataset
+from selsearch_cli._support.arrays import Array
+from selsearch_cli.annotations.base import Dataset
 from selsearch_cli.detector.detections import DetectionFile
 from selsearch_cli.detector.kernels import warm_up
 from selsearch_cli.detector.model import Detections, Detector
@@ -25,6 +24,7 @@ from selsearch_cli.detector.precision import (
 )
 from selsearch_cli.detector.samples import Loader, Sample
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.parallel.pool import IMAGE_TIMEOUT, map_each
 from selsearch_cli.store.reader import ProposalFile
 
 log = logging.getLogger(__name__)

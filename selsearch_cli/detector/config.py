@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 
 from selsearch_cli import config as search
-from selsearch_cli import settings
+from selsearch_cli._support import checked_yaml
+from selsearch_cli._support.checked_yaml import choice, flag, number, optional, several
 from selsearch_cli.errors import UsageError
-from selsearch_cli.settings import choice, flag, number, optional, several
 
 PRESETS = search.PRESETS / "detector"
 KINDS = ("sift", "opponent", "rgb")
@@ -63,14 +63,14 @@ class DetectorConfig:
 def load_detector_config(source: str | Path = "default", **changes: Any) -> DetectorConfig:
     """A preset or a YAML file, with `changes`. Keys left out have the default preset's values."""
     values: dict[str, Any] = {}
-    for path in (PRESETS / "default.yaml", settings.find_settings(source, PRESETS)):
-        values |= _checked(settings.read_yaml(path), str(path), path.parent)
+    for path in (PRESETS / "default.yaml", checked_yaml.find_config(source, PRESETS)):
+        values |= _checked(checked_yaml.read_yaml(path), str(path), path.parent)
     return _consistent(values | _checked(changes, "options", Path()), str(source))
 
 
 def parse_detector_config(text: str, source: str) -> DetectorConfig:
     """Read `to_yaml` back; errors name `source`."""
-    return _consistent(_checked(settings.parse_yaml(text, source), source, Path()), source)
+    return _consistent(_checked(checked_yaml.parse_yaml(text, source), source, Path()), source)
 
 
 def _checked(values: Any, source: str, folder: Path) -> dict[str, Any]:
@@ -85,13 +85,13 @@ def _checked(values: Any, source: str, folder: Path) -> dict[str, Any]:
 
     def descriptor(value: Any) -> Descriptor:
         checks = {"kind": choice(KINDS), "sigma": number(0.5, 10)}
-        cleaned = settings.checked(value, checks, f"{source}, descriptors")
+        cleaned = checked_yaml.checked(value, checks, f"{source}, descriptors")
         if len(cleaned) < len(checks):
             raise ValueError("a list of entries such as {kind: sift, sigma: 1.2}")
         return Descriptor(**cleaned)
 
     checks = {"proposals": proposals, "descriptors": several(descriptor), **_CHECKS}
-    return settings.checked(values, checks, source)
+    return checked_yaml.checked(values, checks, source)
 
 
 def _consistent(values: dict[str, Any], source: str) -> DetectorConfig:

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from selsearch_cli.batch.listing import Listing
-from selsearch_cli.batch.pool import IMAGE_TIMEOUT, Failure, try_each
-from selsearch_cli.datasets.names import match_names
+from selsearch_cli._support.files import atomic_write
 from selsearch_cli.detector.kernels import warm_up
 from selsearch_cli.detector.model import Detections, Detector
 from selsearch_cli.detector.samples import Loader, Sample
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.files import atomic_write
+from selsearch_cli.parallel.pool import IMAGE_TIMEOUT, Failure, try_each
+from selsearch_cli.sources.listing import Listing
+from selsearch_cli.sources.matching import match_names
 from selsearch_cli.store.reader import ProposalFile
 from selsearch_cli.store.summary import count
 

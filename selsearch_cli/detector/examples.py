@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.files import atomic_write
+from selsearch_cli.annotations.base import AnnotatedImage
 from selsearch_cli.boxes import overlaps, suppress
-from selsearch_cli.datasets.annotations import AnnotatedImage
 from selsearch_cli.detector.config import DetectorConfig
 from selsearch_cli.detector.model import Detector
 from selsearch_cli.detector.words import to_grid
-from selsearch_cli.files import atomic_write
 
 NEAR_MISS = 0.2, 0.5  # a first negative's overlap with a positive
 DUPLICATE = 0.7

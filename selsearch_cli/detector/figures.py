@@ -8,13 +8,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from selsearch_cli.batch.listing import Listing
-from selsearch_cli.datasets.names import match_names
 from selsearch_cli.detector.assessment import Assessment
 from selsearch_cli.detector.detections import DetectionFile
 from selsearch_cli.detector.precision import HIT, IGNORED, MISS, Curve, mean_precision
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.images import read_image
+from selsearch_cli.sources.listing import Listing
+from selsearch_cli.sources.matching import match_names
 from selsearch_cli.view import drawing
 from selsearch_cli.view.plots import MAX_CLASSES, as_picture, literal
 

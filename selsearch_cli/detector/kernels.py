@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from selsearch_cli import api, boxes
+from selsearch_cli._support.jit import compile_lock
 from selsearch_cli.detector import svm, words
 from selsearch_cli.detector.config import DetectorConfig
 from selsearch_cli.detector.model import Classifiers
-from selsearch_cli.detector.pyramid import Pyramid
-from selsearch_cli.jit import compile_lock
+from selsearch_cli.detector.spatial_pyramid import SpatialPyramid
 
 
 def warm_up(config: DetectorConfig, search: bool, training: bool = False) -> None:
@@ -17,7 +17,7 @@ def warm_up(config: DetectorConfig, search: bool, training: bool = False) -> Non
     if search:
         api.warm_up(config.proposals)
     with compile_lock():
-        rng, pyramid = np.random.default_rng(0), Pyramid(replace(config, words=2))
+        rng, pyramid = np.random.default_rng(0), SpatialPyramid(replace(config, words=2))
         words.sample_descriptors(np.zeros((8, 8, 3), np.uint8), config, 1, rng)
         maps = np.zeros((len(config.descriptors), 1, 1), np.uint16)
         box, one = np.array([[0, 0, 1, 1]], np.int32), np.ones(1)

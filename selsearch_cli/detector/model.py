@@ -10,13 +10,13 @@ import h5py
 import numpy as np
 
 from selsearch_cli import api
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.hdf5 import create_versioned, open_versioned
 from selsearch_cli.boxes import overlaps, suppress
 from selsearch_cli.detector.config import DetectorConfig, parse_detector_config
-from selsearch_cli.detector.pyramid import LANES, Pyramid
+from selsearch_cli.detector.spatial_pyramid import LANES, SpatialPyramid
 from selsearch_cli.detector.words import Codebook, to_grid, word_maps
 from selsearch_cli.errors import SelsearchError, UsageError
-from selsearch_cli.files import create_versioned, open_versioned
 from selsearch_cli.images import as_rgb
 
 KIND, FORMAT_VERSION = "detector model", 1
@@ -41,7 +41,7 @@ class Classifiers(NamedTuple):
 
     @classmethod
     def rounded(
-        cls, tables: Sequence[Array], biases: Sequence[float], pyramid: Pyramid
+        cls, tables: Sequence[Array], biases: Sequence[float], pyramid: SpatialPyramid
     ) -> "Classifiers":
         """From the solver's float tables. At a byte a weight, far more stay in the cache."""
         peaks = np.array([np.abs(table).max(axis=0) for table in tables]).clip(1e-20)
@@ -117,8 +117,8 @@ class Detector:
         return suppress(boxes + shifts, self.config.suppression, top)
 
     @cached_property
-    def _pyramid(self) -> Pyramid:
-        return Pyramid(self.config)
+    def _pyramid(self) -> SpatialPyramid:
+        return SpatialPyramid(self.config)
 
     def save(self, path: Path) -> None:
         with create_versioned(path, KIND, FORMAT_VERSION) as file:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
+from selsearch_cli.annotations.base import AnnotatedImage
 from selsearch_cli.boxes import overlaps
-from selsearch_cli.datasets.annotations import AnnotatedImage
 from selsearch_cli.detector.model import Detections
 
 MIN_OVERLAP = 0.5

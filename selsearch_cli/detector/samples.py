@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from selsearch_cli._support.arrays import Array
+from selsearch_cli.annotations.base import AnnotatedImage, Dataset
+from selsearch_cli.annotations.opening import open_dataset
+from selsearch_cli.annotations.voc import VocAnnotations
 from selsearch_cli.api import propose
-from selsearch_cli.arrays import Array
-from selsearch_cli.batch.listing import list_images
-from selsearch_cli.datasets.annotations import AnnotatedImage, Dataset
-from selsearch_cli.datasets.opening import open_dataset
-from selsearch_cli.datasets.voc import VocDataset
 from selsearch_cli.detector.config import DetectorConfig
 from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.images import read_image
+from selsearch_cli.sources.listing import list_images
 from selsearch_cli.store.reader import ProposalFile
 
 
@@ -54,7 +54,7 @@ class Loader:
 def open_annotations(voc: Path | None, split: str | None, coco: Path | None) -> Dataset:
     if split and not (voc and not coco):
         raise UsageError("--split names a list in a VOC folder, so it goes with --voc alone.")
-    return VocDataset(voc, split) if voc and split else open_dataset(voc, coco)
+    return VocAnnotations(voc, split) if voc and split else open_dataset(voc, coco)
 
 
 def annotated_samples(
@@ -72,7 +72,7 @@ def image_paths(dataset: Dataset, images: Path | None) -> list[Path]:
     if images:
         listing = list_images([images])
         return [listing.path(listing.names[i]) for i in _places(dataset, listing.names, images)]
-    if isinstance(dataset, VocDataset):
+    if isinstance(dataset, VocAnnotations):
         return list(map(dataset.image_path, range(len(dataset))))
     raise UsageError(f"Give the folder of the images of {dataset.source} with --images.")
 

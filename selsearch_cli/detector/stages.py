@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.hdf5 import create_versioned, open_versioned
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.files import create_versioned, open_versioned
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.jit import float_kernel
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import float_kernel
 
 # A value's code is the top bits of its float32: exact to 7 digits of binary, and a small index.
 CODE_SHIFT = 17

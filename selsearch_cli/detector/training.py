@@ -11,24 +11,24 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.batch.output import claim
-from selsearch_cli.batch.pool import IMAGE_TIMEOUT, Failure, map_each, try_each
-from selsearch_cli.batch.progress import progress
-from selsearch_cli.datasets.annotations import AnnotatedImage
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.guard import in_the_way
+from selsearch_cli._support.hdf5 import software
+from selsearch_cli.annotations.base import AnnotatedImage
 from selsearch_cli.detector import svm, words
 from selsearch_cli.detector.config import DetectorConfig
 from selsearch_cli.detector.examples import WordStore, first_examples, hard_negatives
 from selsearch_cli.detector.kernels import warm_up
 from selsearch_cli.detector.model import Classifiers, Detector, load_detector
 from selsearch_cli.detector.precision import count_objects
-from selsearch_cli.detector.pyramid import Pyramid
 from selsearch_cli.detector.samples import Loader, Sample
+from selsearch_cli.detector.spatial_pyramid import SpatialPyramid
 from selsearch_cli.detector.stages import Stages
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.files import software
 from selsearch_cli.images import read_image
-from selsearch_cli.outputs import in_the_way
+from selsearch_cli.parallel.pool import IMAGE_TIMEOUT, Failure, map_each, try_each
+from selsearch_cli.parallel.progress import progress
+from selsearch_cli.runs.previous import claim
 from selsearch_cli.store.reader import ProposalFile
 from selsearch_cli.store.summary import count
 
@@ -233,7 +233,7 @@ def _fit_classes(
     ]
     fits = map_each(partial(_fit, store, config), tasks, jobs=jobs, label=label, unit="SVM")
     tables, biases, alphas = zip(*fits, strict=True)
-    classifiers = Classifiers.rounded(tables, biases, Pyramid(config))
+    classifiers = Classifiers.rounded(tables, biases, SpatialPyramid(config))
     return classifiers._asdict() | {f"alphas {i}": own for i, own in enumerate(alphas)}
 
 
@@ -241,7 +241,7 @@ def _fit(
     store: WordStore, config: DetectorConfig, task: tuple[Array, Array, float]
 ) -> svm.Solution:
     examples, alphas, bias = task
-    pyramid = Pyramid(config)
+    pyramid = SpatialPyramid(config)
 
     def rows(chosen: Array) -> svm.Rows:
         return pyramid.rows(list(map(store.maps, examples[chosen, 1])), examples[chosen, 2:])

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from selsearch_cli import sift
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.detector.config import DetectorConfig
+from selsearch_cli.recognition import sift
 from selsearch_cli.search.scaling import working_size
 
 _CHANNELS = {

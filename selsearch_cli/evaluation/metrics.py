@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.boxes import overlaps
 
 AR_THRESHOLDS = np.arange(50, 100, 5) / 100  # not linspace, whose 0.85 exceeds 17 / 20

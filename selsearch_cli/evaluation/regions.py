@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.datasets.annotations import Masks
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import kernel, step
+from selsearch_cli.annotations.base import Masks
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.jit import kernel, step
 from selsearch_cli.search.regions import Hierarchy, Regions, full_edges, working_index
 
 # The rows of a table of sums, which has a column for each starting region. The objects come last.

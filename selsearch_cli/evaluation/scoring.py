@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.batch.progress import progress
+from selsearch_cli._support.arrays import Array
+from selsearch_cli.annotations.base import AnnotatedImage, Dataset
 from selsearch_cli.boxes import overlaps
-from selsearch_cli.datasets.annotations import AnnotatedImage, Dataset
 from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.evaluation import metrics
 from selsearch_cli.evaluation.regions import (
@@ -19,6 +18,7 @@ from selsearch_cli.evaluation.regions import (
     object_masks,
     region_overlaps,
 )
+from selsearch_cli.parallel.progress import progress
 from selsearch_cli.proposals import Proposals
 from selsearch_cli.store.reader import ProposalFile
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 
 _PROTOCOL = 2  # the newest that Python 2, and so Detectron, can load
 _LIST_MEMO = 200  # the first place in the memo, beyond those that an array's opcodes use

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 
 TRANSPOSING = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.export.containers import (
     CSV,
@@ -23,7 +23,7 @@ from selsearch_cli.export.containers import (
 from selsearch_cli.export.conversions import exclusive, inclusive, matlab
 from selsearch_cli.export.slots import Key, Slot
 from selsearch_cli.proposals import as_xywh
-from selsearch_cli.store.names import to_path
+from selsearch_cli.sources.names import to_path
 
 
 class Image(NamedTuple):

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from selsearch_cli.batch.listing import read_list
-from selsearch_cli.datasets.coco import CocoDataset
-from selsearch_cli.datasets.names import match_names
+from selsearch_cli.annotations.coco import CocoAnnotations
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.export.conversions import TRANSPOSING
 from selsearch_cli.images import IMAGE_SUFFIXES
+from selsearch_cli.sources.listing import read_list
+from selsearch_cli.sources.matching import match_names
 from selsearch_cli.store.reader import ProposalFile
 
 Key = int | str
@@ -47,7 +47,7 @@ def listed_slots(file: ProposalFile, images: Path | None, image_list: Path) -> l
     ]
 
 
-def coco_slots(file: ProposalFile, images: Path | None, dataset: CocoDataset) -> list[Slot]:
+def coco_slots(file: ProposalFile, images: Path | None, dataset: CocoAnnotations) -> list[Slot]:
     slots = _matched(file, images, dataset.names, dataset.source)
     frames = {}  # known only where the turn changes the image's size
     for index, (slot, stated) in enumerate(zip(slots, dataset.sizes, strict=True)):

@@ -10,15 +10,15 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from selsearch_cli.batch.progress import progress
-from selsearch_cli.datasets.coco import CocoDataset
+from selsearch_cli._support.files import atomic_write
+from selsearch_cli._support.guard import check_output
+from selsearch_cli.annotations.coco import CocoAnnotations
 from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.export.containers import MAT, Container
 from selsearch_cli.export.conversions import TRANSPOSING, unturned
 from selsearch_cli.export.formats import COCO, FORMATS, Format, Image, Table
 from selsearch_cli.export.slots import Key, Slot, all_slots, coco_slots, listed_slots
-from selsearch_cli.files import atomic_write
-from selsearch_cli.outputs import check_output
+from selsearch_cli.parallel.progress import progress
 from selsearch_cli.store.layout import Record
 from selsearch_cli.store.reader import ProposalFile
 
@@ -56,7 +56,7 @@ def export(
     destination = _destination(output, format.container, [file.path, image_list, coco], overwrite)
     category: Key = 1
     if coco:
-        dataset = CocoDataset(coco)
+        dataset = CocoAnnotations(coco)
         slots = coco_slots(file, images, dataset)
         category = next(iter(dataset.category_ids), category)
     else:

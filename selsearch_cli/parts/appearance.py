@@ -12,7 +12,7 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 from scipy.special import entr
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 
 N_WORDS = 250
 N_COMPONENTS = 15

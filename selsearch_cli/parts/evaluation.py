@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.batch.pool import map_each
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.boxes import overlaps
+from selsearch_cli.parallel.pool import map_each
 from selsearch_cli.parts.features import Features
 from selsearch_cli.parts.model import Findings, Recipe, closest_box, train
 from selsearch_cli.parts.truth import Truth

@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.parts.inference import Scenes
 from selsearch_cli.parts.keypoints import find_keypoints
-from selsearch_cli.sift import DIRECTIONS, LENGTH, keypoint_sift
+from selsearch_cli.recognition.sift import DIRECTIONS, LENGTH, keypoint_sift
 
 WORKING_SIDE = 224
 ZOOMS = (1, 1.5, 2.25)  # the whole image, and closer views of its middle for a small object

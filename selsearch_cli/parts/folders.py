@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from selsearch_cli import api
-from selsearch_cli.batch.failures import report_failures
-from selsearch_cli.batch.listing import Listing, list_images
-from selsearch_cli.batch.pool import IMAGE_TIMEOUT, Failure, try_each
+from selsearch_cli._support.files import atomic_write
+from selsearch_cli._support.jit import compile_lock
 from selsearch_cli.errors import SelsearchError, UsageError
-from selsearch_cli.files import atomic_write
 from selsearch_cli.images import read_image
-from selsearch_cli.jit import compile_lock
+from selsearch_cli.parallel.failures import report_failures
+from selsearch_cli.parallel.pool import IMAGE_TIMEOUT, Failure, try_each
 from selsearch_cli.parts.features import Features, extract, reshaped
 from selsearch_cli.parts.model import SEARCH, PartModel, closest_box, search_boxes
+from selsearch_cli.sources.listing import Listing, list_images
 
 log = logging.getLogger(__name__)
 

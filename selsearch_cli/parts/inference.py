@@ -13,8 +13,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.special import softmax, xlogy
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.jit import float_kernel, step
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import float_kernel, step
 
 GRID = (17, 14)  # cells along the longer and the shorter side
 _LEAST_EXPONENT = -60.0  # keeps float32 sums clear of slow subnormal numbers

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.jit import float_kernel, kernel, step
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import float_kernel, kernel, step
 
 BINS = 16
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.parts.appearance import Appearance
 from selsearch_cli.parts.inference import Layout, Posterior, Scenes, exact, mean_field
 

@@ -6,8 +6,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.api import propose
-from selsearch_cli.arrays import Array
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.config import load_config
 from selsearch_cli.errors import SelsearchError

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.images import read_image
 from selsearch_cli.parts.features import PATCH_RADII, View, at_working_size, extract
 from selsearch_cli.parts.folders import Reader

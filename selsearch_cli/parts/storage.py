@@ -7,8 +7,8 @@ from typing import Any, get_type_hints
 import h5py
 import numpy as np
 
+from selsearch_cli._support.hdf5 import create_versioned, open_versioned
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.files import create_versioned, open_versioned
 from selsearch_cli.parts.appearance import APPEARANCES
 from selsearch_cli.parts.features import DESCRIPTOR_LENGTH
 from selsearch_cli.parts.inference import Layout

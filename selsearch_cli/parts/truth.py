@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.api import warm_up
-from selsearch_cli.arrays import Array
-from selsearch_cli.batch.pool import map_each
-from selsearch_cli.datasets.names import match_names
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.images import read_image
+from selsearch_cli.parallel.pool import map_each
 from selsearch_cli.parts.folders import Examples
 from selsearch_cli.parts.model import SEARCH, search_boxes
+from selsearch_cli.sources.matching import match_names
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from functools import cache
 import cv2
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.jit import kernel
-from selsearch_cli.search.lowlevel import raw
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import kernel
+from selsearch_cli._support.lowlevel import raw
 from selsearch_cli.search.workspace import Workspace
 
 _N_CHANNELS = {"RGB": 3, "I": 1, "Lab": 3, "rgI": 3, "HSV": 3, "rgb": 3, "C": 2, "H": 1}

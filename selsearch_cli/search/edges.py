@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.jit import kernel, step
-from selsearch_cli.search.lowlevel import offset, prefetch, raw
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import kernel, step
+from selsearch_cli._support.lowlevel import offset, prefetch, raw
 from selsearch_cli.search.workspace import Workspace
 
 # Weights are rounded to whole steps, so that a counting sort can order them. Coarser steps stop

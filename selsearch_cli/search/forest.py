@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.config import FLAT, Strategy
 from selsearch_cli.search.colour import convert, smooth
 from selsearch_cli.search.edges import sorted_edges
-from selsearch_cli.search.features import StartingRegions, describe
 from selsearch_cli.search.grouping import group
 from selsearch_cli.search.histograms import PixelBins, histograms, pixel_bins
-from selsearch_cli.search.pyramid import Pyramid
+from selsearch_cli.search.pyramid import ImagePyramid
 from selsearch_cli.search.regions import Hierarchy
 from selsearch_cli.search.segmentation import segment
+from selsearch_cli.search.starting_regions import StartingRegions, describe
 from selsearch_cli.search.trees import Size, Tree, leaves_of, tree_of
 from selsearch_cli.search.workspace import Workspace, borrowed_workspace
 
@@ -89,7 +89,7 @@ def grow_forest(
     rgb: Array, full_size: Size, strategies: Sequence[Strategy], threads: int
 ) -> Forest:
     """Search an image that stands for one of `full_size`, with sorted `strategies`."""
-    pyramid = Pyramid(rgb)
+    pyramid = ImagePyramid(rgb)
     scaled = {scale: pyramid.at(scale) for scale in {strategy.scale for strategy in strategies}}
 
     def grow(task: _Task) -> list[tuple[Array, list[Tree]]]:

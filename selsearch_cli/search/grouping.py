@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.jit import kernel, step
-from selsearch_cli.search.features import StartingRegions
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import kernel, step
+from selsearch_cli._support.lowlevel import choose, offset, raw, record, wide
 from selsearch_cli.search.histograms import TOTAL
-from selsearch_cli.search.lowlevel import choose, offset, raw, record, wide
+from selsearch_cli.search.starting_regions import StartingRegions
 
 _ONE = 1 << 30  # a similarity of 1 as a whole number: finer than a pixel of the largest image
 # A key is a similarity above a node. The node is inverted, so that the lower one wins a tie.

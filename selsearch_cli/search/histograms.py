@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.jit import kernel, step
-from selsearch_cli.search.features import StartingRegions
-from selsearch_cli.search.lowlevel import offset, raw
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import kernel, step
+from selsearch_cli._support.lowlevel import offset, raw
+from selsearch_cli.search.starting_regions import StartingRegions
 from selsearch_cli.search.workspace import Workspace
 
 TOTAL = 1 << 24

@@ -2,11 +2,11 @@
 
 import cv2
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.search.scaling import scaled_size
 
 
-class Pyramid:
+class ImagePyramid:
     """Reduces in linear steps of at most a half, which skip no pixel. Sizes share their steps."""
 
     def __init__(self, rgb: Array) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 
 
 class Hierarchy(NamedTuple):

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.jit import kernel, step
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import kernel, step
+from selsearch_cli._support.lowlevel import choose, offset, prefetch, raw, wide
 from selsearch_cli.search.edges import N_WEIGHTS, PADDING, STEPS_PER_LEVEL, Edges
-from selsearch_cli.search.lowlevel import choose, offset, prefetch, raw, wide
 from selsearch_cli.search.workspace import Workspace
 
 _ROOT = -(1 << 31)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.jit import kernel
-from selsearch_cli.search.features import StartingRegions
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import kernel
 from selsearch_cli.search.regions import Hierarchy, first_full_pixel
+from selsearch_cli.search.starting_regions import StartingRegions
 
 Size = tuple[int, int]  # width, height
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import DTypeLike
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 
 _LARGEST_KEPT = 64 << 20  # bytes; one huge image must not hold its memory for good
 _CACHE_LINE = 64

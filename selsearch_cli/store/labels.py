@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.jit import kernel, step
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import kernel, step
 
 # An event is one byte: its kind, then five bits that count the predicted pixels before it.
 GAP_BITS = 5

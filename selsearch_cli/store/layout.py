@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.checked_yaml import preset_names
+from selsearch_cli._support.files import change_stamp
 from selsearch_cli.config import PRESETS, Config, load_config, parse_config
 from selsearch_cli.errors import UsageError
-from selsearch_cli.files import change_stamp
 from selsearch_cli.search import ALGORITHM_VERSION
-from selsearch_cli.settings import preset_names
+from selsearch_cli.sources.shards import Shard
 
 if TYPE_CHECKING:
     from selsearch_cli.proposals import Proposals
@@ -56,14 +57,6 @@ class Record(NamedTuple):
             name, found.width, found.height, error=found.error, boxes=found.boxes,
             scores=found.scores, regions=regions, **columns,
         )  # fmt: skip
-
-
-class Shard(NamedTuple):
-    number: int
-    total: int
-
-    def __str__(self) -> str:
-        return f"{self.number}/{self.total}"
 
 
 @dataclass(frozen=True)

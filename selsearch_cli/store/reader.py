@@ -11,13 +11,13 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.hdf5 import open_versioned
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.files import open_versioned
 from selsearch_cli.proposals import Proposals
 from selsearch_cli.search.regions import Regions
+from selsearch_cli.sources.names import to_path
 from selsearch_cli.store.layout import COLUMNS, FORMAT_VERSION, KIND, Header, Record
-from selsearch_cli.store.names import to_path
 
 BLOCK_BYTES = 4 << 20
 CACHE_BYTES = 64 << 10  # one chunk; HDF5's megabytes add up when many shards are open

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.search.regions import Hierarchy, Regions
 from selsearch_cli.store.labels import decode_labels, encode_labels

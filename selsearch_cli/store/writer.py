@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import h5py
 import numpy as np
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.files import create_versioned
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.hdf5 import create_versioned
+from selsearch_cli.sources.names import to_name
 from selsearch_cli.store.layout import COLUMNS, FORMAT_VERSION, KIND, Header, Record
-from selsearch_cli.store.names import to_name
 
 if TYPE_CHECKING:
     from selsearch_cli.proposals import Proposals

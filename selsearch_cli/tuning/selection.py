@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.evaluation.metrics import AR_THRESHOLDS
 from selsearch_cli.search.forest import segmentation_of
-from selsearch_cli.tuning.candidates import Candidates
+from selsearch_cli.tuning.measurements import Candidates
 
 # Cheap strategies win the first picks, and later ones make many of them needless. So the choice
 # grows past the budget by each of these factors in turn, and is cut back to it.

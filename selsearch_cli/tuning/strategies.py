@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from selsearch_cli.annotations.base import Dataset
+from selsearch_cli.annotations.examples import Example
 from selsearch_cli.config import PRESETS, Config, Group, Strategy
-from selsearch_cli.datasets.annotations import Dataset
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.evaluation.trial import try_config
 from selsearch_cli.search.forest import segmentation_of
-from selsearch_cli.tuning.candidates import Candidates
-from selsearch_cli.tuning.examples import Example
+from selsearch_cli.tuning.measurements import Candidates
 from selsearch_cli.tuning.selection import Budget, select
-from selsearch_cli.tuning.trial import try_config
 
 DEFAULT_GRID = PRESETS / "tuning" / "grid.yaml"
 _CHECKED_IMAGES = 100

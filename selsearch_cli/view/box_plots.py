@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.proposals import Proposals
 
 FIRST = 100

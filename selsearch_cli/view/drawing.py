@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageDraw, ImageFont
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.files import atomic_write
 from selsearch_cli.errors import SelsearchError, UsageError
-from selsearch_cli.files import atomic_write
 
 Colour = tuple[int, int, int]
 

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from selsearch_cli.arrays import Array
+from selsearch_cli._support.arrays import Array
+from selsearch_cli.annotations.base import AnnotatedImage
 from selsearch_cli.config import FLAT, Config, Strategy
-from selsearch_cli.datasets.annotations import AnnotatedImage
 from selsearch_cli.errors import UsageError
 from selsearch_cli.proposals import Proposals
 from selsearch_cli.search.regions import Hierarchy, at_full_size

@@ -16,15 +16,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from selsearch_cli.arrays import Array
-from selsearch_cli.datasets.annotations import Dataset
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.files import atomic_write
+from selsearch_cli.annotations.base import Dataset
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.files import atomic_write
 from selsearch_cli.store.reader import ProposalFile
 from selsearch_cli.view.box_plots import box_figure
 from selsearch_cli.view.drawing import GREEN, PALETTE, RED, Canvas
 from selsearch_cli.view.plots import as_picture, score_figure
-from selsearch_cli.view.sources import StoredImage
+from selsearch_cli.view.stored_image import StoredImage
 
 if TYPE_CHECKING:
     from selsearch_cli.evaluation.scoring import Scores

@@ -1,0 +1,114 @@
+"""Where the search's time goes, how it grows with the image, and what threads and compiling cost.
+
+Usage: python scripts/bench/stages.py FOLDER_OF_JPEGS
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from selsearch_cli import load_config, propose
+from selsearch_cli.images import read_image
+from selsearch_cli.ranking import order as pipeline
+from selsearch_cli.search import forest, pyramid
+
+PRESETS = ["single", "fast", "quality", "turbo", "balanced"]
+STAGES = {
+    "Scale, colour": [(pyramid.ImagePyramid, "resized"), (forest, "convert"), (forest, "smooth")],
+    "Edges, sort": [(forest, "sorted_edges")],
+    "Union-find": [(forest, "segment")],
+    "Regions": [(forest, "describe")],
+    "Histograms": [(forest, "pixel_bins"), (forest, "histograms")],
+    "Grouping": [(forest, "group"), (forest, "tree_of")],
+    "Ranking": [(pipeline, "rank")],
+}
+spent = Counter()
+
+
+def timed(stage, function):
+    def run(*arguments):
+        started = time.thread_time()
+        result = function(*arguments)
+        spent[stage] += time.thread_time() - started
+        return result
+
+    return run
+
+
+def row(*cells):
+    print("| " + " | ".join(f"{c:,.1f}" if isinstance(c, float) else c for c in cells) + " |")
+
+
+def heading(*cells):
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def wall_seconds(work, images):
+    work(images[0])
+    spent.clear()
+    started = time.perf_counter()
+    for image in images:
+        work(image)
+    return (time.perf_counter() - started) / len(images)
+
+
+def stages(photos):
+    heading("ms", *STAGES, "All", "All, 2 threads")
+    for preset in PRESETS:
+        threaded = wall_seconds(partial(propose, config=preset, threads=2), photos)
+        whole = wall_seconds(partial(propose, config=preset), photos)
+        parts = [spent[stage] / len(photos) for stage in STAGES]
+        row(f"`{preset}`", *(1000 * seconds for seconds in (*parts, whole, threaded)))
+
+
+def growth(photos):
+    """Photos are laid side by side, as enlarging one would make it smoother."""
+    config = replace(load_config("fast"), max_megapixels=None)
+    tiles = [cv2.resize(photo, (500, 400)) for photo in photos]
+    heading("`fast` at full resolution", "Megapixels", "ms a megapixel", "Of it, grouping", "MB")
+    for kind in ("photos", "noise"):
+        for side in (1, 3, 10):
+            rows = [np.hstack(tiles[i * side : (i + 1) * side]) for i in range(side)]
+            image = np.vstack(rows)
+            if kind == "noise":
+                image = np.random.default_rng(0).integers(0, 256, image.shape, np.uint8)
+            tracemalloc.start()
+            seconds = wall_seconds(partial(propose, config=config), [image])
+            memory, megapixels = tracemalloc.get_traced_memory()[1] / 1e6, image.size / 3e6
+            tracemalloc.stop()
+            per_megapixel = (1000 * one / megapixels for one in (seconds, spent["Grouping"]))
+            row(kind, megapixels, *per_megapixel, f"{memory:,.0f}")
+
+
+def first_compile():
+    heading("First call", "Seconds")
+    for options in ("'fast'", "'balanced'", "'balanced', rank='learned'"):
+        code = f"import numpy, selsearch_cli as s; s.propose(numpy.eye(64), {options})"
+        with tempfile.TemporaryDirectory() as empty:
+            started = time.perf_counter()
+            environment = os.environ | {"NUMBA_CACHE_DIR": empty}
+            subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+            row(f"`{options}`", time.perf_counter() - started)
+
+
+if __name__ == "__main__":
+    cv2.setNumThreads(1)
+    for name, places in STAGES.items():
+        for owner, attribute in places:
+            setattr(owner, attribute, timed(name, getattr(owner, attribute)))
+    loaded = [read_image(path).pixels for path in sorted(Path(sys.argv[1]).glob("*.jpg"))[:100]]
+    stages(loaded)
+    growth(loaded)
+    first_compile()

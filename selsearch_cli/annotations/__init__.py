@@ -1,0 +1,1 @@
+"""Annotated objects, and their pairing with images."""

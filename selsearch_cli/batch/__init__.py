@@ -1,1 +1,0 @@
-"""Runs over many images: plan, workers, resume and shards."""

@@ -1,1 +1,0 @@
-"""VOC and COCO annotations."""

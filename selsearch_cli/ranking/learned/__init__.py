@@ -1,0 +1,1 @@
+"""The learned order: its features, its model file and its training."""

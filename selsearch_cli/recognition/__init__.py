@@ -1,0 +1,1 @@
+"""What the detector and the part model share."""

@@ -1,0 +1,1 @@
+"""Where images live: their names, their bytes and their fingerprints."""

@@ -1,0 +1,125 @@
+"""Runs each candidate strategy once on each image, and notes what it finds and what it costs."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from selsearch_cli._support.arrays import Array
+from selsearch_cli.annotations.base import Dataset
+from selsearch_cli.annotations.examples import Example
+from selsearch_cli.api import warm_up
+from selsearch_cli.boxes import overlaps
+from selsearch_cli.config import Config, Strategy
+from selsearch_cli.evaluation.trial import robust_mean
+from selsearch_cli.parallel.pool import map_each
+from selsearch_cli.ranking.candidates import gather
+from selsearch_cli.search import forest
+from selsearch_cli.search.pyramid import ImagePyramid
+from selsearch_cli.search.scaling import working_size
+from selsearch_cli.search.workspace import Workspace
+
+Result = TypeVar("Result")
+
+COUNTED_IMAGES = 40  # which boxes strategies have in common is kept for this many images
+
+
+class Candidates(NamedTuple):
+    """c strategies on images with o objects of `classes`.
+
+    `best`, (c, o) float32, is each object's best overlap. `needs`, (c, w) bool, marks the pieces
+    of work that a strategy needs, and `milliseconds`, (w,), is what each takes. `proposes`, sparse
+    (c, b), marks a strategy's boxes among the distinct boxes of some images; each of them adds
+    `box_share` to the mean number of boxes an image.
+    """
+
+    strategies: Sequence[Strategy]
+    classes: Array
+    best: Array
+    needs: Array
+    milliseconds: Array
+    proposes: sparse.csr_array
+    box_share: float
+
+
+def measure_candidates(
+    grid: Config, examples: Sequence[Example], dataset: Dataset, jobs: int | None
+) -> Candidates:
+    strategies = grid.hierarchies
+    pieces = list(dict.fromkeys(piece for one in strategies for piece in _work_of(one)))
+    columns = {piece: column for column, piece in enumerate(pieces)}
+    needs = np.zeros((len(strategies), len(pieces)), bool)
+    for row, strategy in zip(needs, strategies, strict=True):
+        row[[columns[piece] for piece in _work_of(strategy)]] = True
+
+    best, seconds, n_proposed = [], [], []
+    proposes: list[sparse.csr_array] = []
+    measure = partial(_measure_image, grid, dataset)
+    options = {"jobs": jobs, "label": "Trying candidates", "prepare": partial(warm_up, grid)}
+    for overlap, spent, boxes in map_each(measure, examples, **options):
+        best.append(overlap)
+        seconds.append([spent[piece] for piece in pieces])
+        n_proposed.append(boxes.nnz)
+        if len(proposes) < COUNTED_IMAGES:
+            proposes.append(boxes)
+    counted = sparse.hstack(proposes, "csr")
+    return Candidates(
+        strategies,
+        np.concatenate([example.classes for example in examples]),
+        np.hstack(best),
+        needs,
+        1000 * robust_mean(np.array(seconds)),
+        counted,
+        float(np.mean(n_proposed) / max(counted.nnz, 1)),
+    )
+
+
+def _work_of(strategy: Strategy) -> list[Hashable]:
+    graph, segmentation = forest.graph_of(strategy), forest.segmentation_of(strategy)
+    shared = [("bins", graph), ("histograms", segmentation)] * forest.needs_histograms(strategy)
+    return [strategy.scale, graph, segmentation, strategy, *shared]
+
+
+def _measure_image(
+    grid: Config, dataset: Dataset, example: Example
+) -> tuple[Array, dict[Hashable, float], sparse.csr_array]:
+    rgb = example.pixels(dataset)
+    size = rgb.shape[1], rgb.shape[0]
+    working = ImagePyramid(rgb).resized(working_size(*size, grid.max_megapixels))
+    pyramid, workspace = ImagePyramid(working), Workspace()
+    spent: dict[Hashable, float] = {}
+
+    def timed(piece: Hashable, work: Callable[..., Result], *arguments: object) -> Result:
+        started = time.thread_time()
+        result = work(*arguments)
+        spent.setdefault(piece, time.thread_time() - started)
+        return result
+
+    trees = []
+    for scale, at_scale in groupby(grid.hierarchies, lambda strategy: strategy.scale):
+        scaled = timed(scale, pyramid.at, scale)
+        for graph_key, on_graph in groupby(at_scale, forest.graph_of):
+            strategies = list(on_graph)
+            graph = timed(graph_key, forest.Graph, scaled, strategies[0], workspace)
+            timed(("bins", graph_key), getattr, graph, "bins")
+            for key, grouped in groupby(strategies, forest.segmentation_of):
+                sharing = list(grouped)
+                segmentation = timed(key, forest.Segmentation, graph, sharing[0], 0, size)
+                timed(("histograms", key), getattr, segmentation, "histograms")
+                trees += [timed(one, segmentation.tree, one) for one in sharing]
+
+    pool = gather(trees, *size, grid)
+    proposes = sparse.csr_array(
+        (np.ones(len(pool.nodes), bool), (pool.nodes[:, 0], pool.box_of)),
+        (len(trees), len(pool.boxes)),
+    )
+    best = np.zeros((len(trees), len(example.boxes)), np.float32)
+    has_boxes = np.diff(proposes.indptr) > 0
+    for column, box in enumerate(example.boxes):
+        by_entry = overlaps(box, pool.boxes)[0].take(proposes.indices)
+        best[has_boxes, column] = np.maximum.reduceat(by_entry, proposes.indptr[:-1][has_boxes])
+    return best, spent, proposes

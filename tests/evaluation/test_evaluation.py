@@ -1,0 +1,265 @@
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+from click.testing import CliRunner
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from selsearch_cli import Proposals, load_config, propose
+from selsearch_cli.annotations.base import Masks
+from selsearch_cli.evaluation import metrics
+from selsearch_cli.evaluation.regions import count_distinct, object_masks, region_overlaps
+from selsearch_cli.search.regions import at_full_size
+from selsearch_cli.store.writer import write_proposals
+
+MISS = [190, 90, 200, 100]
+
+
+def stored(path, boxes_by_name, size=(200, 100)):
+    """A file of given boxes. An image without any has failed."""
+    config = load_config("single", regions=False)
+    found = {
+        name: Proposals(
+            np.array(boxes, np.int32).reshape(-1, 4),
+            -np.arange(len(boxes), dtype=np.float32),
+            *(size if len(boxes) else (0, 0)),
+            config,
+            error="" if len(boxes) else "truncated",
+        )
+        for name, boxes in boxes_by_name.items()
+    }
+    write_proposals(path, found)
+    return path
+
+
+def annotated(path, objects_by_name):
+    """A COCO file from each image's (class, box, is a crowd) objects."""
+    objects = [(i, *one) for i, ones in enumerate(objects_by_name.values()) for one in ones]
+    classes = sorted({one[1] for one in objects})
+    content = {
+        "images": [
+            {"id": i, "file_name": name, "width": 200, "height": 100}
+            for i, name in enumerate(objects_by_name)
+        ],
+        "categories": [{"id": i, "name": name} for i, name in enumerate(classes)],
+        "annotations": [
+            {
+                "id": number, "image_id": image, "category_id": classes.index(name),
+                "bbox": [x0, y0, x1 - x0, y1 - y0], "area": (x1 - x0) * (y1 - y0), "iscrowd": crowd,
+            }
+            for number, (image, name, (x0, y0, x1, y1), crowd) in enumerate(objects, 1)
+        ],
+    }  # fmt: skip
+    path.write_text(json.dumps(content))
+    return path
+
+
+@pytest.fixture
+def evaluate(selsearch):
+    return lambda *arguments: json.loads(selsearch("eval", *arguments, "--json").stdout)
+
+
+@pytest.fixture
+def coco(tmp_path):
+    objects = {
+        "a.jpg": [("cat", (0, 0, 100, 100), 0), ("$dog^$", (100, 0, 120, 20), 0)],
+        "b.jpg": [("cat", (0, 0, 50, 40), 0), ("cat", (100, 50, 150, 90), 1)],
+        "failed.jpg": [("cat", (0, 0, 10, 10), 0)],
+        "not searched.jpg": [("cat", (0, 0, 10, 10), 0)],
+    }
+    return annotated(tmp_path / "coco.json", objects)
+
+
+@pytest.fixture
+def file(tmp_path):
+    boxes = {
+        "a.jpg": [[0, 0, 50, 100], *[MISS] * 9, [0, 0, 100, 100], [100, 0, 117, 20]],
+        "b.jpg": [[0, 0, 20, 40], [100, 50, 150, 90]],
+        "failed.jpg": [],
+    }
+    return stored(tmp_path / "a.h5", boxes)
+
+
+def test_figures_worked_out_by_hand(evaluate, file, coco):
+    # The cats' best overlaps are 1 (0.5 in the first ten), 0.4 and 0; the dog's is 0.85 (0).
+    result = evaluate(file, "--coco", coco)
+    assert (result["images"], result["failed_images"], result["objects"]) == (3, 1, 4)
+    assert result["boxes_per_image"] == pytest.approx(14 / 3)
+    assert result["abo"] == pytest.approx({"cat": 1.4 / 3, "$dog^$": 0.85})
+    assert result["mabo"] == pytest.approx((1.4 / 3 + 0.85) / 2)
+    assert result["mabo_std"] == pytest.approx((0.85 - 1.4 / 3) / 2**0.5)
+    assert result["recall"] == 0.5
+    assert result["ar"] == pytest.approx({"10": 0.1 / 4, "100": 1.8 / 4, "1000": 1.8 / 4})
+    sizes = {size: (one["objects"], one["recall"]) for size, one in result["sizes"].items()}
+    assert sizes == {"small": (2, 0.5), "medium": (1, 0), "large": (1, 1)}
+    with_crowd = evaluate(file, "--coco", coco, "--crowd")
+    assert (with_crowd["objects"], with_crowd["recall"]) == (5, 0.6)
+
+
+def test_files_side_by_side_and_pooled(selsearch, evaluate, file, coco, tmp_path):
+    other = stored(
+        tmp_path / "b.h5",
+        {"x/a.jpg": [[100, 0, 120, 20], [0, 0, 50, 100]], "x/failed.jpg": [[0, 0, 10, 10]]},
+    )
+    result = selsearch("eval", file, other, "--coco", coco)
+    assert ["recall", "0.500", "1.000"] in [line.split() for line in result.stdout.splitlines()]
+    assert "crowd objects are left out" in result.stdout and "different images" in result.stderr
+    assert [one["images"] for one in evaluate(file, other, "--coco", coco)["files"]] == [3, 2]
+    pooled = evaluate(file, other, "--coco", coco, "--pool")
+    assert pooled["abo"] == pytest.approx({"cat": 2.4 / 3, "$dog^$": 1})
+    assert (pooled["failed_images"], pooled["boxes_per_image"]) == (0, pytest.approx(8 / 3))
+
+
+def test_pooled_files_take_turns(evaluate, coco, tmp_path):
+    misses = [[150 + i, 0, 200, 9] for i in range(30)]
+    first = stored(tmp_path / "a.h5", {"b.jpg": misses[:20]})
+    for place, expected in ((4, 1), (5, 0)):
+        second = stored(tmp_path / "b.h5", {"b.jpg": [*misses[20:][:place], [0, 0, 50, 40]]})
+        assert evaluate(first, second, "--coco", coco, "--pool")["ar"]["10"] == expected
+
+
+def test_mismatches_are_named_and_never_lower_the_score(selsearch, coco, tmp_path):
+    path, hit = tmp_path / "a.h5", [[0, 0, 50, 40]]
+    result = selsearch("eval", stored(path, {"b.jpg": hit, "c.jpg": hit}), "--coco", coco, "--json")
+    assert "c.jpg" in result.stderr and json.loads(result.stdout)["mabo"] == 1
+    for boxes, size, options, status, message in [
+        ({"c.jpg": hit}, (200, 100), [], 1, "names like 'c.jpg'"),
+        ({"b.jpg": hit}, (100, 200), [], 1, "EXIF"),
+        ({"b.jpg": hit}, (100, 50), [], 1, "200×100, but the image is 100×50"),
+        ({"b.jpg": hit}, (200, 100), ["--regions"], 2, "--no-regions"),
+        ({"b.jpg": hit}, (200, 100), ["--voc", tmp_path], 2, "either"),
+    ]:
+        stored(path, boxes, size)
+        assert message in selsearch("eval", path, "--coco", coco, *options, status=status).stderr
+
+
+def test_the_plot_shows_each_file_and_spares_photos(selsearch, file, coco, tmp_path):
+    other, plot = stored(tmp_path / "_b.h5", {"b.jpg": [MISS]}), tmp_path / "plot.png"
+    selsearch("eval", file, other, "--coco", coco, "--plot", plot)
+    colours = {colour for _, colour in PIL.Image.open(plot).getcolors(10**6)}
+    assert {(31, 119, 180), (255, 127, 14)} <= colours
+    PIL.Image.new("RGB", (3, 3)).save(plot)
+    selsearch("eval", file, "--coco", coco, "--plot", plot, status=1)
+    assert PIL.Image.open(plot).size == (3, 3)
+
+
+def test_best_of_first_against_slices():
+    rng = np.random.default_rng(0)
+    for n_boxes in (0, 1, 2, 5, 6, 9, 30):
+        table = rng.random((3, n_boxes))
+        expected = [[max(row[:count], default=0) for count in (1, 2, 5, 9)] for row in table]
+        assert metrics.best_of_first(table, (1, 2, 5, 9)).tolist() == expected
+
+
+def pycocotools_ar(path, boxes_by_name):
+    truth = COCO(path)
+    results = [
+        {"image_id": i, "category_id": 0, "bbox": [x0, y0, x1 - x0, y1 - y0], "score": -rank}
+        for i, boxes in enumerate(boxes_by_name.values())
+        for rank, (x0, y0, x1, y1) in enumerate(np.asarray(boxes).tolist())
+    ]
+    truth.dataset["info"] = {}
+    scorer = COCOeval(truth, truth.loadRes(results), "bbox")
+    scorer.params.useCats, scorer.params.maxDets = 0, [10, 100, 1000]
+    scorer.evaluate()
+    scorer.accumulate()
+    return scorer.eval["recall"].mean(axis=(0, 1)).tolist()  # by size, then by number of boxes
+
+
+def test_average_recall_equals_pycocotools_where_objects_lie_apart(evaluate, tmp_path):
+    rng = np.random.default_rng(0)
+    objects, boxes = {}, {}
+    for name in ("a.jpg", "b.jpg", "c.jpg", "d.jpg"):
+        truth = np.array([[0, 0, 99, 99], [110, 5, 160, 50], [170, 60, 195, 85]]) + rng.random(4)
+        objects[name] = [("cat", box, 0) for box in truth.tolist()]
+        boxes[name] = truth[rng.integers(3, size=150)].astype(int) + rng.integers(-9, 10, (150, 4))
+    coco = annotated(tmp_path / "coco.json", objects)
+    result = evaluate(stored(tmp_path / "a.h5", boxes), "--coco", coco)
+    ours = [list(one["ar"].values()) for one in (result, *result["sizes"].values())]
+    assert np.allclose(ours, pycocotools_ar(coco, boxes)) and 0 < ours[0][0] < ours[0][1] < 1
+
+
+def test_one_box_serves_two_objects_unlike_in_pycocotools(evaluate, tmp_path):
+    coco = annotated(tmp_path / "coco.json", {"a.jpg": [("cat", (0, 0, 50, 50), 0)] * 2})
+    boxes = {"a.jpg": [[0, 0, 50, 50]]}
+    assert evaluate(stored(tmp_path / "a.h5", boxes), "--coco", coco)["ar"]["10"] == 1
+    assert pycocotools_ar(coco, boxes)[0][0] == 0.5
+
+
+@pytest.mark.parametrize("scale", [1, 0.37])
+def test_region_overlaps_against_drawn_masks(scale):
+    rng = np.random.default_rng(0)
+    image = rng.integers(0, 256, (6, 8, 3), np.uint8).repeat(7, 0).repeat(7, 1)
+    group = {"colour_spaces": "RGB", "similarities": ["CTSF", "F", "flat"], "k": [20, 60]}
+    regions = propose(image, {"strategies": [group | {"scale": scale}]}).regions
+    void = rng.random((42, 56)) < 0.1
+    truth = np.zeros((3, 42, 56), bool)
+    truth[0, 3:20, 30:], truth[1, 10:, :35], truth[2] = True, True, rng.random((42, 56)) < 0.5
+    truth &= ~void
+    masks = object_masks(Masks(iter([None, *truth, void]), void), np.arange(5) < 4)
+    assert masks.indices.tolist() == [1, 2, 3]
+    drawn = np.array(
+        [
+            at_full_size(tree.leaves_under(node)[regions.labels[tree.segmentation]], 56, 42)
+            for tree in regions.hierarchies
+            for node in tree.proposed_nodes()
+        ]
+    )
+    expected = [(drawn & one).sum((1, 2)) / ((drawn | one) & ~void).sum((1, 2)) for one in truth]
+    scored = region_overlaps(regions, masks, 56, 42)
+    nodes = scored.proposed(range(6))
+    assert np.array_equal(scored.overlaps[:, nodes], expected)
+    assert count_distinct(scored.keys[nodes]) == len({mask.tobytes() for mask in drawn})
+
+
+@pytest.fixture
+def voc(tmp_path):
+    """One image of an L-shaped object, whose mask lacks its lowest quarter and has a void rim."""
+    image, mask = np.full((120, 160, 3), 30, np.uint8), np.zeros((120, 160), np.uint8)
+    image[20:100, 30:70] = image[20:60, 70:150] = (250, 40, 40)
+    mask[17:103, 27:73] = mask[17:63, 67:153] = 255
+    mask[20:100, 30:70], mask[20:60, 70:150] = 1, 1
+    mask[60:100, 30:70] = 0
+    for name in ("JPEGImages", "Annotations", "SegmentationObject"):
+        (tmp_path / name).mkdir()
+    for name in ("Main", "Segmentation"):
+        (tmp_path / "ImageSets" / name).mkdir(parents=True)
+        (tmp_path / "ImageSets" / name / "val.txt").write_text("a\n")
+    PIL.Image.fromarray(image).save(tmp_path / "JPEGImages/a.png")
+    PIL.Image.fromarray(mask).save(tmp_path / "SegmentationObject/a.png")
+    for name in "ab":
+        (tmp_path / f"Annotations/{name}.xml").write_text(
+            "<annotation><object><name>cat</name><bndbox><xmin>31</xmin><ymin>21</ymin>"
+            "<xmax>150</xmax><ymax>60</ymax></bndbox></object></annotation>"
+        )
+    return tmp_path
+
+
+def test_regions_leave_out_void_and_images_without_masks(evaluate, voc):
+    group = {"colour_spaces": "RGB", "similarities": "CTSF", "k": 100, "sigma": 0}
+    found = propose(voc / "JPEGImages/a.png", {"strategies": [group], "rank": "paper"})
+    write_proposals(voc / "a.h5", {"a.png": found, "b.png": found})
+    for files in ([voc / "a.h5"], [voc / "a.h5", voc / "a.h5", "--pool"]):
+        result = evaluate(*files, "--voc", voc, "--regions")
+        assert (result["images"], result["boxes_per_image"], result["mabo"]) == (1, 3, 0.75)
+        assert result["ar"]["10"] == pytest.approx(0.6)
+
+
+def test_the_paper_script_agrees_with_eval(evaluate, voc):
+    script = runpy.run_path(Path(__file__).parents[2] / "scripts/reproduce/paper.py")
+    page = voc / "page.md"
+    page.write_text("Before\n<!-- tables -->\nstale\n<!-- end of tables -->\nAfter")
+    arguments = [str(voc), "-j", "1", "--page", str(page)]
+    assert CliRunner().invoke(script["main"], arguments, catch_exceptions=False).exit_code == 0
+    text = page.read_text()
+    assert text.startswith("Before") and text.endswith("After") and "stale" not in text
+    rows = [line.split("|") for line in text.splitlines() if line.startswith("| fast |")]
+    write_proposals(voc / "a.h5", {"a.png": propose(voc / "JPEGImages/a.png", "fast")})
+    for row, options in zip(rows[:2], ([], ["--regions"]), strict=True):
+        result = evaluate(voc / "a.h5", "--voc", voc, *options)
+        assert row[2].split()[0] == f"{result['mabo']:.3f}"
+        assert int(row[5]) == result["boxes_per_image"]
