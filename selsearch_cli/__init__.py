@@ -1,7 +1,9 @@
 """Ranked object boxes and regions by Selective Search.
 
->>> found = propose("photo.jpg", top=100)  # doctest: +SKIP
->>> found.boxes, found.scores, found.mask(0)  # doctest: +SKIP
+>>> from selsearch_cli import propose
+>>> found = propose("photo.jpg", top=10)
+>>> found.boxes.shape, found.scores.shape, found.mask(0).shape
+((10, 4), (10,), (100, 150))
 """
 
 from importlib import import_module

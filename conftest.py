@@ -1,0 +1,49 @@
+"""The folder in which the examples in the package's docstrings run.
+
+It holds `photo.jpg` (a cup of coffee, 150 × 100), the same picture as `photos/trips/0001.jpg`,
+that folder's `proposals.h5`, and a COCO file, `instances.json`, with the cup's box.
+"""
+
+import json
+import shutil
+
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from selsearch_cli.cli import main
+
+ANNOTATIONS = {
+    "images": [{"id": 4, "file_name": "trips/0001.jpg", "width": 150, "height": 100}],
+    "annotations": [{"id": 1, "image_id": 4, "category_id": 2, "bbox": [42, 4, 60, 70]}],
+    "categories": [{"id": 2, "name": "cup"}],
+}
+
+
+@pytest.fixture(scope="session")
+def example_folder(tmp_path_factory):
+    from skimage import data
+
+    folder = tmp_path_factory.mktemp("examples")
+    (folder / "photos" / "trips").mkdir(parents=True)
+    for name in ("photo.jpg", "photos/trips/0001.jpg"):
+        Image.fromarray(data.coffee()).resize((150, 100)).save(folder / name)
+    (folder / "instances.json").write_text(json.dumps(ANNOTATIONS))
+    command = ["run", str(folder / "photos"), "-j", "1", "-o", str(folder / "proposals.h5")]
+    result = CliRunner().invoke(main, command, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _doctests_in_example_folder(request, monkeypatch):
+    """What an example writes is removed after it, so that examples can run in any order."""
+    if not isinstance(request.node, pytest.DoctestItem):
+        yield
+        return
+    folder = request.getfixturevalue("example_folder")
+    monkeypatch.chdir(folder)
+    before = set(folder.iterdir())
+    yield
+    for path in set(folder.iterdir()) - before:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
