@@ -21,11 +21,30 @@ def as_xywh(boxes: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Proposals:
-    """Ranked boxes, best first.
+    """One image's ranked boxes, best first, and the regions that they came from.
 
-    `boxes` is (n, 4) int32: x0, y0, x1, y1 with the far edges exclusive, in the pixels of the
-    full-size image as it is displayed. `scores` is (n,) float32 and strictly falling. `error` is
-    empty, or says why a stored image has no boxes.
+    `propose` returns these, and a file from `open_proposals` holds one per image.
+
+    Attributes
+    ----------
+    boxes : (n, 4) int32 array
+        x0, y0, x1, y1 with the far edges exclusive, in the pixels of the full-size image as it is
+        displayed.
+    scores : (n,) float32 array
+        Strictly falling. They give the order within this image, and are no probabilities.
+    width, height : int
+        The size of the full-size image.
+    config : Config
+        The settings of the search.
+    error : str
+        Empty, or why a stored image has no boxes.
+
+    Examples
+    --------
+    >>> from selsearch_cli import propose
+    >>> found = propose("photo.jpg", top=10)
+    >>> len(found), found.width, found.height
+    (10, 150, 100)
     """
 
     boxes: Array
@@ -42,11 +61,44 @@ class Proposals:
 
     @property
     def xywh(self) -> Array:
-        """(n, 4) int32: x, y, width, height, as OpenCV and COCO give boxes."""
+        """The boxes as OpenCV and COCO give them.
+
+        Returns
+        -------
+        (n, 4) int32 array
+            x, y, width, height.
+
+        Examples
+        --------
+        >>> from selsearch_cli import propose
+        >>> found = propose("photo.jpg", top=10)
+        >>> x0, y0, x1, y1 = found.boxes[0].tolist()
+        >>> found.xywh[0].tolist() == [x0, y0, x1 - x0, y1 - y0]
+        True
+        """
         return as_xywh(self.boxes)
 
     @cached_property
     def regions(self) -> Regions:
+        """The starting segmentations and the merge trees behind the boxes.
+
+        Returns
+        -------
+        Regions
+            Row i of its `nodes` is the hierarchy and the node that box i came from.
+
+        Raises
+        ------
+        SelsearchError
+            If the image failed, or its regions were not kept.
+
+        Examples
+        --------
+        >>> from selsearch_cli import propose
+        >>> found = propose("photo.jpg", top=10)
+        >>> found.regions.nodes.shape
+        (10, 2)
+        """
         if self.error:
             raise SelsearchError(f"This image failed, so it has no regions: {self.error}")
         if self.region_source is None:
@@ -56,14 +108,49 @@ class Proposals:
         return self.region_source() if callable(self.region_source) else self.region_source
 
     def mask(self, index: int) -> Array:
-        """(height, width) bool: the region that box `index` came from.
+        """The region that a box came from.
 
-        Its bounds are that box, unless the learned order has moved the box's sides.
+        Parameters
+        ----------
+        index : int
+            The box's row in `boxes`.
+
+        Returns
+        -------
+        (height, width) bool array
+            Its bounds are the box, unless the learned order has moved the box's sides.
+
+        Examples
+        --------
+        >>> from selsearch_cli import propose
+        >>> found = propose("photo.jpg", top=10)
+        >>> rows, columns = found.mask(0).nonzero()
+        >>> bounds = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+        >>> bounds == tuple(found.boxes[0])
+        True
         """
         return at_full_size(self._searched_mask(index), self.width, self.height)
 
     def rle(self, index: int) -> dict[str, Any]:
-        """`mask(index)` as COCO's compressed run lengths, ready for JSON and for pycocotools."""
+        """`mask(index)` as COCO's compressed run lengths, ready for JSON and for pycocotools.
+
+        Parameters
+        ----------
+        index : int
+            The box's row in `boxes`.
+
+        Returns
+        -------
+        dict
+            "size" is [height, width], and "counts" is a string.
+
+        Examples
+        --------
+        >>> from selsearch_cli import propose
+        >>> found = propose("photo.jpg", top=10)
+        >>> found.rle(0)
+        {'size': [100, 150], 'counts': '...'}
+        """
         from pycocotools.mask import frPyObjects
 
         # Runs go down the columns, so a column need not be enlarged to find where they change.
@@ -76,7 +163,26 @@ class Proposals:
         return {"size": size, "counts": encoded["counts"].decode("ascii")}
 
     def crops(self, image: str | PathLike[str] | Array) -> Iterator[Array]:
-        """Each box's pixels, best first: views into an array, or into a file read as RGB."""
+        """Each box's pixels, best first.
+
+        Parameters
+        ----------
+        image : path or (height, width, ...) array
+            The image at full size. A file is read as RGB.
+
+        Returns
+        -------
+        iterator of arrays
+            Views into the image, one per box.
+
+        Examples
+        --------
+        >>> from selsearch_cli import propose
+        >>> found = propose("photo.jpg", top=10)
+        >>> x, y, width, height = found.xywh[0]
+        >>> next(found.crops("photo.jpg")).shape == (height, width, 3)
+        True
+        """
         if isinstance(image, str | PathLike):
             from selsearch_cli.images import read_image
 
@@ -90,7 +196,26 @@ class Proposals:
         return (pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in self.boxes.tolist())
 
     def redraw(self, seed: int) -> "Proposals":
-        """What `propose(..., rank="paper", seed=seed)` would give, without searching again."""
+        """Draw the paper's random order from the regions, without searching again.
+
+        Parameters
+        ----------
+        seed : int
+            From 0 to 2**32 - 1.
+
+        Returns
+        -------
+        Proposals
+            What `propose(image, config, rank="paper", seed=seed)` gives.
+
+        Examples
+        --------
+        >>> from selsearch_cli import propose
+        >>> found = propose("photo.jpg", top=10)
+        >>> searched = propose("photo.jpg", top=10, rank="paper", seed=7)
+        >>> found.redraw(7).boxes.tolist() == searched.boxes.tolist()
+        True
+        """
         from selsearch_cli.ranking.order import redraw  # reading boxes should not load numba
 
         config = load_config(self.config, rank="paper", seed=seed)

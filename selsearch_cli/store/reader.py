@@ -21,11 +21,34 @@ from selsearch_cli.store.layout import COLUMNS, FORMAT_VERSION, KIND, Header, Re
 
 BLOCK_BYTES = 4 << 20
 CACHE_BYTES = 64 << 10  # one chunk; HDF5's megabytes add up when many shards are open
-NAMES_A_LOOKUP = 1000  # a search on disk costs about as much as loading this many names
+NAMES_PER_LOOKUP = 1000  # a search on disk costs about as much as loading this many names
 
 
 def open_proposals(path: str | os.PathLike[str]) -> "ProposalFile":
-    """Open a file made by `selsearch run`. Use it in a `with` block, or `close` it."""
+    """Open a file made by `selsearch run`. Use it in a `with` block, or `close` it.
+
+    Parameters
+    ----------
+    path : path
+        A proposals file of this or any earlier release.
+
+    Returns
+    -------
+    ProposalFile
+        A read-only mapping from image names to their `Proposals`.
+
+    Raises
+    ------
+    SelsearchError
+        If the file is missing, damaged or of another kind.
+
+    Examples
+    --------
+    >>> with open_proposals("proposals.h5") as file:
+    ...     found = file["trips/0001.jpg"]
+    >>> found.boxes[:5].shape
+    (5, 4)
+    """
     return ProposalFile(path)
 
 
@@ -33,7 +56,25 @@ class ProposalFile(Mapping[str, Proposals]):
     """A read-only mapping from image names, in sorted order, to their Proposals.
 
     It can be used from threads and forked processes, and pickled. The per-image properties
-    (`names`, `widths`, ...) are in the same order, and are read on first use.
+    (`names`, `widths`, ...) are in the same order, and are read on first use. Make one with
+    `open_proposals`.
+
+    Attributes
+    ----------
+    path : Path
+        The file.
+    config : Config
+        The settings of the search.
+    software : str
+        The release that wrote the file.
+    format_version : int
+        The version of the file's format.
+
+    Examples
+    --------
+    >>> with open_proposals("proposals.h5") as file:
+    ...     print(len(file), "trips/0001.jpg" in file, file.config.rank)
+    1 True consensus
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -57,6 +98,16 @@ class ProposalFile(Mapping[str, Proposals]):
         self.close()
 
     def close(self) -> None:
+        """Let go of the file. Proposals that were read from it stay usable, masks included.
+
+        Examples
+        --------
+        >>> file = open_proposals("proposals.h5")
+        >>> found = file.read(0)
+        >>> file.close()
+        >>> found.mask(0).shape
+        (100, 150)
+        """
         self._file.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,36 +133,141 @@ class ProposalFile(Mapping[str, Proposals]):
 
     @cached_property
     def names(self) -> list[str]:
+        """Each image's name: its POSIX path under the folder that was searched.
+
+        Returns
+        -------
+        list of str
+            Sorted.
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.names
+        ['trips/0001.jpg']
+        """
         return self._texts("images/name", slice(None)).tolist()
 
     @cached_property
     def errors(self) -> list[str]:
+        """Why each image failed.
+
+        Returns
+        -------
+        list of str
+            One per image; empty for those that were searched.
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.errors
+        ['']
+        """
         return self._texts("images/error", slice(None)).tolist()
 
     @cached_property
     def failures(self) -> dict[str, str]:
-        """The reason for each image that failed, by name."""
+        """The images that could not be searched.
+
+        Returns
+        -------
+        dict
+            The reason, by name.
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.failures
+        {}
+        """
         return {self.names[i]: error for i, error in enumerate(self.errors) if error}
 
     @cached_property
     def widths(self) -> Array:
+        """Each image's width as it is displayed.
+
+        Returns
+        -------
+        (images,) int32 array
+            0 for an image that failed.
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.widths.tolist()
+        [150]
+        """
         return self.column("width")
 
     @cached_property
     def heights(self) -> Array:
+        """Each image's height as it is displayed.
+
+        Returns
+        -------
+        (images,) int32 array
+            0 for an image that failed.
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.heights.tolist()
+        [100]
+        """
         return self.column("height")
 
     @cached_property
     def orientations(self) -> Array:
-        """The EXIF orientation, 1 to 8, that was applied to each image."""
+        """The EXIF orientation that was applied to each image.
+
+        Returns
+        -------
+        (images,) uint8 array
+            From 1 (not turned) to 8.
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.orientations.tolist()
+        [1]
+        """
         return self.column("orientation")
 
     @cached_property
     def box_counts(self) -> Array:
+        """The number of boxes per image. No box is read for it.
+
+        Returns
+        -------
+        (images,) int64 array
+            0 for an image that failed.
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.box_counts.tolist() == [len(file.read(0))]
+        True
+        """
         return np.diff(self._rows("images/start", slice(None)))
 
     def column(self, key: str) -> Array:
-        """One of `layout.COLUMNS`, for all images."""
+        """One of the whole numbers that are stored per image.
+
+        Parameters
+        ----------
+        key : str
+            A key of `layout.COLUMNS`, such as "width" or "digest".
+
+        Returns
+        -------
+        (images,) integer array
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.column("width").tolist()
+        [150]
+        """
         return self._rows(COLUMNS[key][0], slice(None))
 
     def source_path(self, name: str) -> Path | None:
@@ -119,15 +275,50 @@ class ProposalFile(Mapping[str, Proposals]):
         return self.folder / to_path(name) if self.folder else None
 
     def find(self, name: str) -> int | None:
-        """The position of a name. The first few lookups do not load all names."""
+        """Look up an image's position. The first few lookups do not load all names.
+
+        Parameters
+        ----------
+        name : str
+            As in `names`.
+
+        Returns
+        -------
+        int or None
+            None if the file has no such image.
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.find("trips/0001.jpg"), file.find("other.jpg")
+        (0, None)
+        """
         self._lookups += 1
-        loaded = "names" in vars(self) or self._lookups * NAMES_A_LOOKUP > len(self)
+        loaded = "names" in vars(self) or self._lookups * NAMES_PER_LOOKUP > len(self)
         name_at = self.names.__getitem__ if loaded else partial(self._texts, "images/name")
         index = bisect_left(range(len(self)), name, key=name_at)
         return index if index < len(self) and name_at(index) == name else None
 
     def read(self, index: int, top: int | None = None) -> Proposals:
-        """The first `top` proposals of the image at a position."""
+        """Read one image's proposals.
+
+        Parameters
+        ----------
+        index : int
+            The image's position in `names`.
+        top : int, optional
+            Read only the first boxes.
+
+        Returns
+        -------
+        Proposals
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.read(0, top=5).boxes.shape
+        (5, 4)
+        """
         index = range(len(self))[index]
         first, end = self._rows("images/start", slice(index, index + 2)).tolist()
         rows = slice(first, end if top is None else min(end, first + top))
@@ -137,9 +328,9 @@ class ProposalFile(Mapping[str, Proposals]):
             regions = self._rows("regions/data", span).tobytes()
         return self._proposals(
             Record(
-                "",
-                int(self._rows("images/width", index)),
-                int(self._rows("images/height", index)),
+                name="",
+                width=int(self._rows("images/width", index)),
+                height=int(self._rows("images/height", index)),
                 error=self._texts("images/error", index) if first == end else "",
                 boxes=self._rows("boxes", rows),
                 scores=self._rows("scores", rows),
@@ -150,7 +341,27 @@ class ProposalFile(Mapping[str, Proposals]):
     def scan(
         self, indices: Iterable[int] | None = None, top: int | None = None, regions: bool = False
     ) -> Iterator[Proposals]:
-        """The proposals at many positions (default: all). Far quicker than `read` if they rise."""
+        """Read many images' proposals. It is far quicker than `read` if the positions rise.
+
+        Parameters
+        ----------
+        indices : iterable of int, optional
+            Positions in `names`; by default all.
+        top : int, optional
+            Give only each image's first boxes.
+        regions : bool
+            Read the regions along with the boxes.
+
+        Returns
+        -------
+        iterator of Proposals
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     [len(found) for found in file.scan(top=5)]
+        [5]
+        """
         return map(self._proposals, self.records(indices, top, regions))
 
     def records(
@@ -160,7 +371,26 @@ class ProposalFile(Mapping[str, Proposals]):
         regions: bool = True,
         block_bytes: int = BLOCK_BYTES,
     ) -> Iterator[Record]:
-        """Images as they are stored, with the regions still packed."""
+        """Like `scan`, but as the images are stored, for copying them to another file.
+
+        Parameters
+        ----------
+        indices, top, regions
+            As for `scan`.
+        block_bytes : int
+            The most that is read ahead from each dataset.
+
+        Returns
+        -------
+        iterator of Record
+            The regions are still packed.
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     next(file.records()).name
+        'trips/0001.jpg'
+        """
         starts = self._rows("images/start", slice(None))
         boxes, scores = (
             _Ahead(self, "boxes", 16, block_bytes),
@@ -173,13 +403,14 @@ class ProposalFile(Mapping[str, Proposals]):
         columns = np.stack([self.column(key) for key in COLUMNS], axis=1)
         for i in range(len(self)) if indices is None else indices:
             first, end = starts[i : i + 2].tolist()
-            width, height, orientation, stamp, digest = columns[i].tolist()
             yield Record(
-                self.names[i], width, height, orientation, stamp, digest, self.errors[i],
-                boxes.rows(first, end)[:top].copy(),
-                scores.rows(first, end)[:top].copy(),
-                packed.rows(*spans[i : i + 2].tolist()).tobytes() if regions else b"",
-            )  # fmt: skip
+                name=self.names[i],
+                error=self.errors[i],
+                boxes=boxes.rows(first, end)[:top].copy(),
+                scores=scores.rows(first, end)[:top].copy(),
+                regions=packed.rows(*spans[i : i + 2].tolist()).tobytes() if regions else b"",
+                **dict(zip(COLUMNS, columns[i].tolist(), strict=True)),
+            )
 
     def _proposals(self, record: Record) -> Proposals:
         regions = None
