@@ -1,28 +1,32 @@
 """All hierarchies of an image, with work shared between strategies and spread over threads."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
-
-import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.config import FLAT, Strategy
 from selsearch_cli.search.colour import convert, smooth
 from selsearch_cli.search.edges import sorted_edges
 from selsearch_cli.search.grouping import group
-from selsearch_cli.search.histograms import PixelBins, histograms, pixel_bins
+from selsearch_cli.search.histograms import NO_HISTOGRAMS, histograms, pixel_bins
 from selsearch_cli.search.pyramid import ImagePyramid
 from selsearch_cli.search.regions import Hierarchy
 from selsearch_cli.search.segmentation import segment
-from selsearch_cli.search.starting_regions import StartingRegions, describe
+from selsearch_cli.search.starting_regions import describe
 from selsearch_cli.search.trees import Size, Tree, leaves_of, tree_of
-from selsearch_cli.search.workspace import Workspace, borrowed_workspace
+from selsearch_cli.search.workspace import borrowed_workspace
 
-_NO_HISTOGRAMS = np.empty((0, 0), np.int32)
+# What strategies have in common if they share a pixel graph, and if they share starting regions.
+_GRAPH_FIELDS = ("scale", "colour_space", "sigma", "neighbours")
+graph_of = attrgetter(*_GRAPH_FIELDS)
+segmentation_of = attrgetter(*_GRAPH_FIELDS, "k", "min_region")
+
+Timer = Callable[[Hashable], AbstractContextManager[object]]
 
 
 class Forest(NamedTuple):
@@ -34,73 +38,38 @@ class Forest(NamedTuple):
     trees: list[Tree]
 
 
-def graph_of(strategy: Strategy) -> tuple[object, ...]:
-    """What strategies have in common if they share a pixel graph."""
-    return strategy[:4]
+class _Segmentation(NamedTuple):
+    """A segmentation's place in `Forest.labels`, and the strategies that start from it."""
+
+    number: int
+    strategies: list[Strategy]
 
 
-def segmentation_of(strategy: Strategy) -> tuple[object, ...]:
-    """What strategies have in common if they share starting regions."""
-    return strategy[:6]
-
-
-def needs_histograms(strategy: Strategy) -> bool:
-    return "C" in strategy.similarity or "T" in strategy.similarity
-
-
-class Graph:
-    """The work on one colour space at one scale. It is valid until the workspace's next graph."""
-
-    def __init__(self, rgb: Array, strategy: Strategy, workspace: Workspace) -> None:
-        self.workspace = workspace
-        self.planes = convert(rgb, strategy.colour_space, workspace)
-        self.smoothed = smooth(self.planes, strategy.sigma, workspace)
-        self.edges = sorted_edges(self.smoothed, strategy.neighbours, workspace)
-
-    @cached_property
-    def bins(self) -> PixelBins:
-        return pixel_bins(self.planes, self.smoothed, self.workspace)
-
-
-class Segmentation:
-    """The work on one set of starting regions. It is valid until the graph's next segmentation."""
-
-    def __init__(self, graph: Graph, strategy: Strategy, index: int, full_size: Size) -> None:
-        self.graph, self.index = graph, index
-        cells, n_regions = segment(graph.edges, strategy.k, strategy.min_region, graph.workspace)
-        self.regions: StartingRegions = describe(cells, n_regions, graph.workspace)
-        self.leaves = leaves_of(self.regions, full_size)
-
-    @cached_property
-    def histograms(self) -> Array:
-        return histograms(self.regions, self.graph.bins, self.graph.workspace)
-
-    def tree(self, strategy: Strategy) -> Tree:
-        flat = strategy.similarity == FLAT
-        if needs_histograms(strategy):
-            n_colour_columns = self.graph.bins.n_colour_columns
-            merges = group(self.regions, self.histograms, n_colour_columns, strategy.similarity)
-        else:  # a flat strategy needs some tree for its root
-            merges = group(self.regions, _NO_HISTOGRAMS, 0, "S" if flat else strategy.similarity)
-        return tree_of(Hierarchy(self.index, merges, flat), self.leaves)
+def stages_of(strategy: Strategy) -> list[Hashable]:
+    """A key for each stage of work that a strategy needs. Equal keys are done once per image."""
+    graph, segmentation = graph_of(strategy), segmentation_of(strategy)
+    counting = [("bins", graph), ("histograms", segmentation)] * _needs_histograms([strategy])
+    return [strategy.scale, graph, segmentation, strategy, *counting]
 
 
 def grow_forest(
-    rgb: Array, full_size: Size, strategies: Sequence[Strategy], threads: int
+    rgb: Array,
+    full_size: Size,
+    strategies: Sequence[Strategy],
+    threads: int = 1,
+    timed: Timer = nullcontext,
 ) -> Forest:
-    """Search an image that stands for one of `full_size`, with sorted `strategies`."""
-    pyramid = ImagePyramid(rgb)
-    scaled = {scale: pyramid.at(scale) for scale in {strategy.scale for strategy in strategies}}
+    """Search an image that stands for one of `full_size`, with sorted `strategies`.
 
-    def grow(task: _Task) -> list[tuple[Array, list[Tree]]]:
-        grown = []
-        with borrowed_workspace() as workspace:
-            first = task[0][1][0]
-            graph = Graph(scaled[first.scale], first, workspace)
-            for index, sharing in task:
-                segmentation = Segmentation(graph, sharing[0], index, full_size)
-                grown.append((segmentation.regions.labels, list(map(segmentation.tree, sharing))))
-        return grown
+    Each stage runs inside `timed(key)`, with its key from `stages_of`.
+    """
+    pyramid, scaled = ImagePyramid(rgb), {}
+    for scale in dict.fromkeys(strategy.scale for strategy in strategies):
+        with timed(scale):
+            scaled[scale] = pyramid.at(scale)
+
+    def grow(task: list[_Segmentation]) -> list[tuple[Array, list[Tree]]]:
+        return list(_grow(scaled[task[0].strategies[0].scale], full_size, task, timed))
 
     tasks = list(_tasks(strategies, threads))
     if threads > 1 and len(tasks) > 1:
@@ -114,13 +83,47 @@ def grow_forest(
     return Forest(rgb, full_size, [labels for labels, _ in grown], trees)
 
 
-_Task = list[tuple[int, list[Strategy]]]  # numbered segmentations of one graph
+def _grow(
+    rgb: Array, full_size: Size, task: list[_Segmentation], timed: Timer
+) -> Iterator[tuple[Array, list[Tree]]]:
+    """The labels and the trees of each of some segmentations of one pixel graph."""
+    with borrowed_workspace() as workspace:
+        first = task[0].strategies[0]
+        with timed(graph_of(first)):
+            planes = convert(rgb, first.colour_space, workspace)
+            smoothed = smooth(planes, first.sigma, workspace)
+            edges = sorted_edges(smoothed, first.neighbours, workspace)
+        if any(_needs_histograms(segmentation.strategies) for segmentation in task):
+            with timed(("bins", graph_of(first))):
+                bins = pixel_bins(planes, smoothed, workspace)
+        for number, strategies in task:
+            first, counted, trees = strategies[0], NO_HISTOGRAMS, []
+            with timed(segmentation_of(first)):
+                regions = describe(*segment(edges, first.k, first.min_region, workspace), workspace)
+                leaves = leaves_of(regions, full_size)
+            if _needs_histograms(strategies):
+                with timed(("histograms", segmentation_of(first))):
+                    counted = histograms(regions, bins, workspace)
+            for strategy in strategies:
+                with timed(strategy):
+                    flat = strategy.similarity == FLAT  # it still needs some tree for its root
+                    merges = group(regions, counted, "S" if flat else strategy.similarity)
+                    trees.append(tree_of(Hierarchy(number, merges, flat), leaves))
+            yield regions.labels, trees
 
 
-def _tasks(strategies: Sequence[Strategy], threads: int) -> Iterator[_Task]:
+def _needs_histograms(strategies: Sequence[Strategy]) -> bool:
+    return any("C" in one.similarity or "T" in one.similarity for one in strategies)
+
+
+def _tasks(strategies: Sequence[Strategy], threads: int) -> Iterator[list[_Segmentation]]:
     """A task for each graph. Spare threads split one, each building the graph rather than wait."""
-    numbered = enumerate(list(sharing) for _, sharing in groupby(strategies, segmentation_of))
-    graphs = [list(task) for _, task in groupby(numbered, lambda item: graph_of(item[1][0]))]
+    segmentations = [
+        _Segmentation(number, list(sharing))
+        for number, (_, sharing) in enumerate(groupby(strategies, segmentation_of))
+    ]
+    by_graph = groupby(segmentations, lambda segmentation: graph_of(segmentation.strategies[0]))
+    graphs = [list(task) for _, task in by_graph]
     n_pieces = math.ceil(threads / len(graphs))
     for task in graphs:
         length = math.ceil(len(task) / n_pieces)

@@ -17,7 +17,7 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
 from selsearch_cli._support.lowlevel import choose, offset, raw, record, wide
-from selsearch_cli.search.histograms import TOTAL
+from selsearch_cli.search.histograms import TOTAL, Histograms
 from selsearch_cli.search.starting_regions import StartingRegions
 
 _ONE = 1 << 30  # a similarity of 1 as a whole number: finer than a pixel of the largest image
@@ -53,15 +53,13 @@ class _Measure(NamedTuple):
     per_pixel: float
 
 
-def group(
-    regions: StartingRegions, histograms: Array, n_colour_columns: int, similarity: str
-) -> Array:
+def group(regions: StartingRegions, histograms: Histograms, similarity: str) -> Array:
     """(n - 1, 2) int32 merges. `histograms` may be empty if the similarity needs none."""
-    n_regions = len(regions.sizes)
+    n_regions, (rows, n_colour_columns) = len(regions.sizes), histograms
     # Size is 1 − sizes / image, and fill is 1 − (box − sizes) / image.
     measure = _Measure(
         0 if "C" in similarity else n_colour_columns,
-        histograms.shape[1] if "T" in similarity else n_colour_columns,
+        rows.shape[1] if "T" in similarity else n_colour_columns,
         ("S" in similarity) - ("F" in similarity),
         int("F" in similarity),
         _ONE / regions.labels.size,
@@ -69,17 +67,18 @@ def group(
     merges = np.empty((n_regions - 1, 2), np.int32)
     nodes, links = np.empty(2 * n_regions - 1, _NODE), np.empty(1 + 2 * len(regions.pairs), _LINK)
     tournament = np.full(2 * n_regions, _NO_PAIR, np.int64)
-    _group(*regions[1:], histograms, measure, nodes, links, tournament, merges)
+    _group(regions, rows, measure, nodes, links, tournament, merges)
     return merges
 
 
 @kernel
 def _group(
-    sizes: Array, boxes: Array, pairs: Array, histograms: Array, measure: _Measure,
+    regions: StartingRegions, histograms: Array, measure: _Measure,
     node_array: Array, link_array: Array, tournament_array: Array, merges: Array,
 ) -> None:  # fmt: skip
     nodes, links, tournament = raw(node_array), offset(raw(link_array), 1), raw(tournament_array)
     record(links, _SPARES).next = _END
+    sizes, boxes, pairs = regions.sizes, regions.boxes, regions.pairs
     n_leaves = len(sizes)
     for leaf in range(n_leaves):
         _plant(record(nodes, leaf), leaf, n_leaves, sizes[leaf], offset(raw(boxes), 4 * leaf))

@@ -42,6 +42,19 @@ class PixelBins(NamedTuple):
     n_columns: int
 
 
+class Histograms(NamedTuple):
+    """`rows`, (n + n // 2, columns) int32: those of n regions, then room for merged regions.
+
+    The colour columns come before the texture columns.
+    """
+
+    rows: Array
+    n_colour_columns: int
+
+
+NO_HISTOGRAMS = Histograms(np.empty((0, 0), np.int32), 0)
+
+
 def pixel_bins(planes: Array, smoothed: Array, workspace: Workspace) -> PixelBins:
     """From (channels, h, w) uint8 planes and their smoothed float32 copies."""
     colour = workspace.take("colour bins", np.uint8, *planes.shape)
@@ -57,14 +70,13 @@ def pixel_bins(planes: Array, smoothed: Array, workspace: Workspace) -> PixelBin
     return PixelBins(colour, pixels, bins, starts, columns, n_colour_columns, n_columns)
 
 
-def histograms(regions: StartingRegions, bins: PixelBins, workspace: Workspace) -> Array:
-    """(n + n // 2, columns) int32: the n regions' histograms, then room for merged regions."""
+def histograms(regions: StartingRegions, bins: PixelBins, workspace: Workspace) -> Histograms:
     n_regions = len(regions.sizes)
     rows = workspace.take("histograms", np.int32, n_regions + n_regions // 2, bins.n_columns)
     rows[:n_regions] = 0
-    _count(regions.labels, *bins[:-1], rows)
+    _count(regions.labels, bins, rows)
     _normalise(regions.sizes, bins.texture_columns, bins.n_colour_columns, rows)
-    return rows
+    return Histograms(rows, bins.n_colour_columns)
 
 
 def _padded(n_columns: int) -> int:
@@ -147,21 +159,19 @@ def _signed_bin(derivative: Any) -> Any:
 
 
 @kernel
-def _count(
-    labels: Array, colour: Array, pixels: Array, bins: Array, starts: Array, columns: Array,
-    n_colour_columns: int, rows: Array,
-) -> None:  # fmt: skip
-    label_of, counts, n_columns = raw(labels), raw(rows), rows.shape[1]
-    if len(colour) == 3:
+def _count(labels: Array, bins: PixelBins, rows: Array) -> None:
+    label_of, counts, n_columns, colour = raw(labels), raw(rows), rows.shape[1], bins.colour
+    pixels, starts = raw(bins.textured_pixels), bins.textured_starts
+    if len(colour) == 3:  # a constant number of channels lets the loop unroll
         _count_colours(label_of, labels.size, raw(colour), 3, counts, n_columns)
     else:
         for channel in range(len(colour)):
             _count_colours(label_of, labels.size, raw(colour[channel]), 1, counts, n_columns)
     for channel in range(len(colour)):
-        column_of = raw(columns[channel])
+        column_of = raw(bins.texture_columns[channel])
         for i in range(starts[channel], starts[channel + 1]):
-            row = offset(counts, label_of[raw(pixels)[i]] * n_columns + n_colour_columns)
-            four = raw(bins)[i]
+            row = offset(counts, label_of[pixels[i]] * n_columns + bins.n_colour_columns)
+            four = raw(bins.textured_bins)[i]
             for axis in range(_AXES):
                 row[column_of[axis * _AXIS_BINS + (four >> 8 * axis & 255)]] += 1
 

@@ -36,7 +36,7 @@ def segment(edges: Edges, k: float, min_region: int, workspace: Workspace) -> tu
     refused = workspace.take("refused", np.int32, len(edges.codes) + 1, 2)
     block = workspace.take("block", np.int32, _BLOCK, 2)
     n_absorbed, n_refused = _merge_similar(
-        *edges[:4], coarseness, roots, cells, absorbed, refused, block
+        edges, coarseness, roots, cells, absorbed, refused, block
     )
     n_absorbed = _merge_small(refused[:n_refused], min_region, cells, absorbed, n_absorbed, block)
     return cells, _label(cells, absorbed[:n_absorbed])
@@ -55,11 +55,12 @@ def _root_cells(tolerance: int, min_region: int) -> Array:
 
 @kernel
 def _merge_similar(
-    codes: Array, weights: Array, starts: Array, strides: Array, coarseness: int, roots: Array,
+    edges: Edges, coarseness: int, roots: Array,
     cell_array: Array, absorbed: Array, refused: Array, block_array: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Merge along each edge that is within both thresholds, and list the other edges' ends."""
     cells, block, largest = raw(cell_array), raw(block_array), len(roots) - 1
+    codes, weights, starts, strides = edges.codes, edges.weights, edges.starts, edges.strides
     n_absorbed = n_refused = 0
     for run in range(len(weights)):
         heaviest = weights[run] >> coarseness << _SIZE_BITS

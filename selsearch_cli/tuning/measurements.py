@@ -1,10 +1,10 @@
 """Runs each candidate strategy once on each image, and notes what it finds and what it costs."""
 
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,12 +18,9 @@ from selsearch_cli.config import Config, Strategy
 from selsearch_cli.evaluation.trial import robust_mean
 from selsearch_cli.parallel.pool import map_each
 from selsearch_cli.ranking.candidates import gather
-from selsearch_cli.search import forest
+from selsearch_cli.search.forest import grow_forest, stages_of
 from selsearch_cli.search.pyramid import ImagePyramid
 from selsearch_cli.search.scaling import working_size
-from selsearch_cli.search.workspace import Workspace
-
-Result = TypeVar("Result")
 
 COUNTED_IMAGES = 40  # which boxes strategies have in common is kept for this many images
 
@@ -31,10 +28,10 @@ COUNTED_IMAGES = 40  # which boxes strategies have in common is kept for this ma
 class Candidates(NamedTuple):
     """c strategies on images with o objects of `classes`.
 
-    `best`, (c, o) float32, is each object's best overlap. `needs`, (c, w) bool, marks the pieces
+    `best`, (c, o) float32, is each object's best overlap. `needs`, (c, w) bool, marks the stages
     of work that a strategy needs, and `milliseconds`, (w,), is what each takes. `proposes`, sparse
     (c, b), marks a strategy's boxes among the distinct boxes of some images; each of them adds
-    `box_share` to the mean number of boxes an image.
+    `box_share` to the mean number of boxes per image.
     """
 
     strategies: Sequence[Strategy]
@@ -50,11 +47,11 @@ def measure_candidates(
     grid: Config, examples: Sequence[Example], dataset: Dataset, jobs: int | None
 ) -> Candidates:
     strategies = grid.hierarchies
-    pieces = list(dict.fromkeys(piece for one in strategies for piece in _work_of(one)))
-    columns = {piece: column for column, piece in enumerate(pieces)}
-    needs = np.zeros((len(strategies), len(pieces)), bool)
+    stages = list(dict.fromkeys(stage for one in strategies for stage in stages_of(one)))
+    columns = {stage: column for column, stage in enumerate(stages)}
+    needs = np.zeros((len(strategies), len(stages)), bool)
     for row, strategy in zip(needs, strategies, strict=True):
-        row[[columns[piece] for piece in _work_of(strategy)]] = True
+        row[[columns[stage] for stage in stages_of(strategy)]] = True
 
     best, seconds, n_proposed = [], [], []
     proposes: list[sparse.csr_array] = []
@@ -62,7 +59,7 @@ def measure_candidates(
     options = {"jobs": jobs, "label": "Trying candidates", "prepare": partial(warm_up, grid)}
     for overlap, spent, boxes in map_each(measure, examples, **options):
         best.append(overlap)
-        seconds.append([spent[piece] for piece in pieces])
+        seconds.append([spent[stage] for stage in stages])
         n_proposed.append(boxes.nnz)
         if len(proposes) < COUNTED_IMAGES:
             proposes.append(boxes)
@@ -78,40 +75,21 @@ def measure_candidates(
     )
 
 
-def _work_of(strategy: Strategy) -> list[Hashable]:
-    graph, segmentation = forest.graph_of(strategy), forest.segmentation_of(strategy)
-    shared = [("bins", graph), ("histograms", segmentation)] * forest.needs_histograms(strategy)
-    return [strategy.scale, graph, segmentation, strategy, *shared]
-
-
 def _measure_image(
     grid: Config, dataset: Dataset, example: Example
 ) -> tuple[Array, dict[Hashable, float], sparse.csr_array]:
     rgb = example.pixels(dataset)
     size = rgb.shape[1], rgb.shape[0]
     working = ImagePyramid(rgb).resized(working_size(*size, grid.max_megapixels))
-    pyramid, workspace = ImagePyramid(working), Workspace()
     spent: dict[Hashable, float] = {}
 
-    def timed(piece: Hashable, work: Callable[..., Result], *arguments: object) -> Result:
+    @contextmanager
+    def timed(stage: Hashable) -> Iterator[None]:
         started = time.thread_time()
-        result = work(*arguments)
-        spent.setdefault(piece, time.thread_time() - started)
-        return result
+        yield
+        spent[stage] = time.thread_time() - started
 
-    trees = []
-    for scale, at_scale in groupby(grid.hierarchies, lambda strategy: strategy.scale):
-        scaled = timed(scale, pyramid.at, scale)
-        for graph_key, on_graph in groupby(at_scale, forest.graph_of):
-            strategies = list(on_graph)
-            graph = timed(graph_key, forest.Graph, scaled, strategies[0], workspace)
-            timed(("bins", graph_key), getattr, graph, "bins")
-            for key, grouped in groupby(strategies, forest.segmentation_of):
-                sharing = list(grouped)
-                segmentation = timed(key, forest.Segmentation, graph, sharing[0], 0, size)
-                timed(("histograms", key), getattr, segmentation, "histograms")
-                trees += [timed(one, segmentation.tree, one) for one in sharing]
-
+    trees = grow_forest(working, size, grid.hierarchies, timed=timed).trees
     pool = gather(trees, *size, grid)
     proposes = sparse.csr_array(
         (np.ones(len(pool.nodes), bool), (pool.nodes[:, 0], pool.box_of)),

@@ -126,7 +126,7 @@ def test_sizes_boxes_neighbours_and_histograms(colour_space):
     touching = [[a, b] for a, b in all_pairs if oracles.touch(masks[a], masks[b])]
     assert sorted(regions.pairs.tolist()) == touching
 
-    rows = histograms.histograms(regions, bins, workspace)[: len(masks)] / histograms.TOTAL
+    rows = histograms.histograms(regions, bins, workspace).rows[: len(masks)] / histograms.TOTAL
     found = np.split(rows, [bins.n_colour_columns], axis=1)
     expected_bins = oracles.pixel_bins(*planes_of(rgb, colour_space))
     for ours, of_pixels, n_bins in zip(found, expected_bins, (25, 10), strict=True):
@@ -176,13 +176,13 @@ def test_hubs_still_merge_the_most_similar_pair(letters):
     rgb[:130][lines[:130]] = rgb[:130, lines] = 255  # a net, which starts with many neighbours
     rgb = np.vstack([rgb, random.integers(0, 256, (110, 170, 3), np.uint8)])
     regions, bins = starting_regions(rgb, "RGB", workspace)
-    rows = histograms.histograms(regions, bins, workspace)
-    merges = group(regions, rows, bins.n_colour_columns, letters)
+    counted = histograms.histograms(regions, bins, workspace)
+    rows, merges = counted.rows, group(regions, counted, letters)
 
     is_colour = np.arange(bins.n_columns) < bins.n_colour_columns
     shares = rows[:, np.where(is_colour, "C" in letters, "T" in letters)] / histograms.TOTAL
     shares, sizes, boxes = (
-        np.resize(a, (2 * len(a), *a.shape[1:])) for a in (shares, *regions[1:3])
+        np.resize(a, (2 * len(a), *a.shape[1:])) for a in (shares, regions.sizes, regions.boxes)
     )
 
     def similarities(pairs):
@@ -208,10 +208,10 @@ def test_hubs_still_merge_the_most_similar_pair(letters):
 
 @pytest.mark.parametrize(("letters", "first_pair"), [("C", [0, 1]), ("CT", [1, 2])])
 def test_texture_separates_what_colour_cannot(letters, first_pair):
-    """Three panels of the same two greys: lying stripes, then upright stripes twice."""
-    lying, upright = np.indices((32, 32)) // 4 % 2 * 100
-    planes, workspace = np.hstack([lying, upright, upright]).astype(np.uint8)[None], Workspace()
+    """Three panels of the same two greys: horizontal stripes, then vertical stripes twice."""
+    horizontal, vertical = np.indices((32, 32)) // 4 % 2 * 100
+    planes, workspace = np.uint8([np.hstack([horizontal, vertical, vertical])]), Workspace()
     regions = describe(np.indices((32, 96), np.int32)[1] // 32, 3, workspace)
     bins = histograms.pixel_bins(planes, smooth(planes, 0.8, workspace), workspace)
-    rows = histograms.histograms(regions, bins, workspace)
-    assert group(regions, rows, bins.n_colour_columns, letters)[0].tolist() == first_pair
+    counted = histograms.histograms(regions, bins, workspace)
+    assert group(regions, counted, letters)[0].tolist() == first_pair
