@@ -11,7 +11,6 @@ from selsearch_cli._support.jit import compile_lock
 from selsearch_cli.config import DEFAULT_PRESET, Config, ConfigSource, load_config
 from selsearch_cli.errors import UsageError
 from selsearch_cli.proposals import Proposals
-from selsearch_cli.ranking.learned.model_file import load_ranker
 from selsearch_cli.ranking.order import search
 
 
@@ -35,12 +34,11 @@ def propose(
     config = load_config(config, top=top, seed=seed, rank=rank, model=model, regions=regions)
     if not isinstance(threads, int | np.integer) or threads < 1:
         raise UsageError(f"threads is {threads!r}; use a whole number from 1 up.")
-    network = load_ranker(config.model_path) if config.model_path else None
     if isinstance(image, str | os.PathLike):
         rgb = images.read_image(Path(image)).pixels
     else:
         rgb = images.as_rgb(image)
-    ranked, found_regions = search(rgb, config, threads, network)
+    ranked, found_regions = search(rgb, config, threads)
     height, width = rgb.shape[:2]
     kept_regions = found_regions if config.regions else None
     return Proposals(ranked.boxes, ranked.scores, width, height, config, kept_regions)

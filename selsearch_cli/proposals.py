@@ -219,9 +219,9 @@ class Proposals:
         from selsearch_cli.ranking.order import redraw  # reading boxes should not load numba
 
         config = load_config(self.config, rank="paper", seed=seed)
-        boxes, scores, nodes = redraw(self.regions, self.width, self.height, config)
-        regions = replace(self.regions, nodes=nodes)
-        return Proposals(boxes, scores, self.width, self.height, config, regions)
+        ranked = redraw(self.regions, self.width, self.height, config)
+        regions = replace(self.regions, nodes=ranked.nodes)
+        return Proposals(ranked.boxes, ranked.scores, self.width, self.height, config, regions)
 
     def _searched_mask(self, index: int) -> Array:
         """`mask(index)` at the size at which its segmentation was made."""

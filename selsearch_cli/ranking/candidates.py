@@ -1,4 +1,4 @@
-"""The distinct boxes of an image's hierarchies that pass the size filters."""
+"""The candidates: the distinct boxes of an image's hierarchies that pass the size filters."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,11 +12,23 @@ from selsearch_cli.config import Config
 from selsearch_cli.search.trees import Tree
 
 
-class Pool(NamedTuple):
-    """m distinct `boxes`, (m, 4), and the n nodes that propose them. All are int32.
+class Ranked(NamedTuple):
+    """What an order returns: (n, 4) int32 `boxes`, and each one's hierarchy and node, (n, 2)."""
 
-    Row i of `nodes`, (n, 2), is a hierarchy and a node of it; `rows[i]` is its place among the
-    nodes of all hierarchies in turn. That node proposes box `box_of[i]`, and stands at
+    boxes: Array
+    nodes: Array
+
+    @property
+    def scores(self) -> Array:
+        """(n,) float32: 1, 1/2, 1/3 and so on. They carry the order and nothing else."""
+        return (1 / np.arange(1, len(self.boxes) + 1)).astype(np.float32)
+
+
+class Candidates(NamedTuple):
+    """m distinct `boxes`, (m, 4), and the n nodes that propose them. All arrays are int32.
+
+    Row i of `nodes`, (n, 2), is a hierarchy and a node of it; `rows[i]` is its index once the
+    nodes of all hierarchies are concatenated. That node proposes box `box_of[i]`, and stands at
     `positions[i]`: the root is 1, the merge before it 2, and the starting regions share the last.
     """
 
@@ -26,15 +38,20 @@ class Pool(NamedTuple):
     box_of: Array
     positions: Array
 
+    def ranked(self, chosen: Array) -> Ranked:
+        """The nodes with these indices and their boxes, in that order."""
+        return Ranked(self.boxes.take(self.box_of[chosen], axis=0), self.nodes.take(chosen, axis=0))
 
-def gather(trees: Sequence[Tree], width: int, height: int, config: Config) -> Pool:
+
+def gather(trees: Sequence[Tree], width: int, height: int, config: Config) -> Candidates:
+    """The candidates of an image of this size. Of a flat hierarchy, only leaves and root count."""
     all_boxes = np.concatenate([tree.boxes for tree in trees])
     shapes = np.array([(tree.hierarchy.n_leaves, tree.hierarchy.flat) for tree in trees])
     nodes = np.empty((len(all_boxes), 2), np.int32)
     rows, positions = np.empty((2, len(all_boxes)), np.int32)
     n_kept = _list_nodes(shapes, allowed(all_boxes, width, height, config), nodes, rows, positions)
     boxes, box_of = distinct(all_boxes.take(rows[:n_kept], axis=0))
-    return Pool(boxes, nodes[:n_kept], rows[:n_kept], box_of, positions[:n_kept])
+    return Candidates(boxes, nodes[:n_kept], rows[:n_kept], box_of, positions[:n_kept])
 
 
 def allowed(boxes: Array, width: int, height: int, config: Config) -> Array:
@@ -68,7 +85,7 @@ def _filter(
 def _list_nodes(shapes: Array, passes: Array, nodes: Array, rows: Array, positions: Array) -> int:
     n_kept = row = 0
     for tree in range(len(shapes)):
-        n_leaves, flat = shapes[tree, 0], shapes[tree, 1]
+        n_leaves, flat = shapes[tree]
         root = 2 * n_leaves - 2
         for node in range(root + 1):
             raw(nodes)[2 * n_kept], raw(nodes)[2 * n_kept + 1] = tree, node
@@ -80,7 +97,7 @@ def _list_nodes(shapes: Array, passes: Array, nodes: Array, rows: Array, positio
 
 @kernel
 def _distinct(corners: Array, table: Array, kept_corners: Array, box_of: Array) -> int:
-    """A hash table over boxes seen as two int64: the near corner and the far one."""
+    """Hashing with linear probing. Each box is read as two int64, one per corner."""
     slots, kept, n_kept = raw(table), raw(kept_corners), 0
     for i in range(len(corners)):
         near, far = corners[i, 0], corners[i, 1]

@@ -1,6 +1,5 @@
 """The consensus order: agreement between hierarchies, then diversity. It uses no labels."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,62 +7,59 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel
 from selsearch_cli._support.lowlevel import offset, raw
-from selsearch_cli.ranking.candidates import Pool, lowest_of_each_box
-from selsearch_cli.ranking.cover import by_area, covering_order
-from selsearch_cli.search.trees import Tree
+from selsearch_cli.config import Config
+from selsearch_cli.ranking.candidates import Candidates, Ranked, lowest_of_each_box
+from selsearch_cli.ranking.cover import by_weight, greedy_cover, index_by_area
+from selsearch_cli.search.forest import Forest
 
-# Covering compares boxes in pairs, so it is kept to the boxes and the places that matter most.
+# Set cover compares boxes in pairs, so it only picks the first boxes, and from a shortlist.
 _SHORTLIST = 3500
-_COVERED_PLACES = 1500
-_FLOOR = 0.55
+_MAX_PICKS = 1500
+_IOU_FLOOR = 0.55
 
 
 class Votes(NamedTuple):
-    """For each box of a pool, its `weights` and the index of its strongest node."""
+    """For each candidate box, its summed `weights` and the index of its strongest node."""
 
     weights: Array
     nodes: Array
 
 
-def count_votes(pool: Pool, trees: Sequence[Tree], width: int, height: int) -> Votes:
-    shares = np.concatenate([tree.shares for tree in trees])
-    n_leaves = np.array([tree.hierarchy.n_leaves for tree in trees])
-    of_nodes, weights = np.empty(len(pool.nodes)), np.zeros(len(pool.boxes))
-    _vote(pool, shares, n_leaves, width, height, of_nodes, weights, np.zeros(len(pool.boxes)))
-    return Votes(weights, lowest_of_each_box(pool.box_of, -of_nodes, len(pool.boxes)))
+def consensus_order(forest: Forest, candidates: Candidates, config: Config) -> Ranked:
+    """First the boxes that cover the votes best, then the others by their votes."""
+    votes = count_votes(forest, candidates)
+    order = by_weight(votes.weights)
+    shortlist, n_picks = order[:_SHORTLIST], min(config.top or _MAX_PICKS, _MAX_PICKS)
+    index = index_by_area(candidates.boxes.take(shortlist, axis=0), _IOU_FLOOR)
+    # The square root keeps a few strong votes from drawing all the first picks.
+    first = greedy_cover(index, np.sqrt(votes.weights[shortlist]), n_picks)
+    order = np.concatenate([shortlist[first], np.delete(order, first)])
+    return candidates.ranked(votes.nodes[order[: config.top]])
 
 
-def by_weight(weights: Array) -> Array:
-    """Indices from the heaviest down. Ties keep their order, whatever sort this CPU gets."""
-    keys = weights.astype(np.float32).view(np.int32).astype(np.int64) * -(1 << 32) + np.arange(
-        len(weights)
-    )
-    return np.sort(keys) & (1 << 32) - 1
-
-
-def consensus_order(boxes: Array, weights: Array, top: int | None) -> Array:
-    """Indices of boxes: first those that cover the votes best, then the others by weight."""
-    order = by_weight(weights)
-    shortlist, n_covering = order[:_SHORTLIST], min(top or _COVERED_PLACES, _COVERED_PLACES)
-    guesses = by_area(boxes.take(shortlist, axis=0), _FLOOR)
-    first = covering_order(guesses, np.sqrt(weights[shortlist]), n_covering)  # hedges the votes
-    return np.concatenate([shortlist[first], np.delete(order, first)])[:top]
+def count_votes(forest: Forest, candidates: Candidates) -> Votes:
+    shares = np.concatenate([tree.shares for tree in forest.trees])
+    n_leaves = np.array([tree.hierarchy.n_leaves for tree in forest.trees])
+    of_nodes = np.empty(len(candidates.nodes))
+    weights, counts = np.zeros((2, len(candidates.boxes)))
+    _vote(candidates, shares, n_leaves, *forest.size, of_nodes, weights, counts)
+    return Votes(weights, lowest_of_each_box(candidates.box_of, -of_nodes, len(weights)))
 
 
 @kernel
 def _vote(
-    pool: Pool, shares: Array, n_leaves: Array, width: int, height: int,
+    candidates: Candidates, shares: Array, n_leaves: Array, width: int, height: int,
     of_nodes: Array, weights: Array, counts: Array,
 ) -> None:  # fmt: skip
     for i in range(len(of_nodes)):
-        tree, node = pool.nodes[i, 0], pool.nodes[i, 1]
+        tree, node = candidates.nodes[i, 0], candidates.nodes[i, 1]
         # Late merges of coarse hierarchies count most, and starting regions little.
-        vote = raw(shares)[pool.rows[i]] / (pool.positions[i] * raw(n_leaves)[tree])
+        vote = raw(shares)[candidates.rows[i]] / (candidates.positions[i] * raw(n_leaves)[tree])
         of_nodes[i] = vote * (0.2 if node < raw(n_leaves)[tree] else 1.0)
-        raw(weights)[pool.box_of[i]] += of_nodes[i]
-        raw(counts)[pool.box_of[i]] += 1
+        raw(weights)[candidates.box_of[i]] += of_nodes[i]
+        raw(counts)[candidates.box_of[i]] += 1
     for i in range(len(weights)):
-        box = offset(raw(pool.boxes), 4 * i)
+        box = offset(raw(candidates.boxes), 4 * i)
         wide, high = box[2] - box[0], box[3] - box[1]
         # Over the box's area, a region's share becomes how well it fills its box.
         weight = weights[i] * width * height / (wide * high)
@@ -73,5 +69,5 @@ def _vote(
         n_borders = (box[0] == 0) + (box[1] == 0) + (box[2] == width) + (box[3] == height)
         weight /= (4 if n_borders == 4 else 1 << n_borders) * (3 if box[1] == 0 else 1)
         off_centre = ((box[0] + box[2]) / width - 1) ** 2 + ((box[1] + box[3]) / height - 1) ** 2
-        stoutness = min(3 * min(wide, high) / max(wide, high), 1.0)
-        weights[i] = weight * stoutness**2 / (1 + off_centre)
+        compactness = min(3 * min(wide, high) / max(wide, high), 1.0)
+        weights[i] = weight * compactness**2 / (1 + off_centre)

@@ -25,7 +25,7 @@ from selsearch_cli.search.scaling import working_size
 COUNTED_IMAGES = 40  # which boxes strategies have in common is kept for this many images
 
 
-class Candidates(NamedTuple):
+class Measurements(NamedTuple):
     """c strategies on images with o objects of `classes`.
 
     `best`, (c, o) float32, is each object's best overlap. `needs`, (c, w) bool, marks the stages
@@ -45,7 +45,7 @@ class Candidates(NamedTuple):
 
 def measure_candidates(
     grid: Config, examples: Sequence[Example], dataset: Dataset, jobs: int | None
-) -> Candidates:
+) -> Measurements:
     strategies = grid.hierarchies
     stages = list(dict.fromkeys(stage for one in strategies for stage in stages_of(one)))
     columns = {stage: column for column, stage in enumerate(stages)}
@@ -64,7 +64,7 @@ def measure_candidates(
         if len(proposes) < COUNTED_IMAGES:
             proposes.append(boxes)
     counted = sparse.hstack(proposes, "csr")
-    return Candidates(
+    return Measurements(
         strategies,
         np.concatenate([example.classes for example in examples]),
         np.hstack(best),
@@ -90,14 +90,14 @@ def _measure_image(
         spent[stage] = time.thread_time() - started
 
     trees = grow_forest(working, size, grid.hierarchies, timed=timed).trees
-    pool = gather(trees, *size, grid)
+    candidates = gather(trees, *size, grid)
     proposes = sparse.csr_array(
-        (np.ones(len(pool.nodes), bool), (pool.nodes[:, 0], pool.box_of)),
-        (len(trees), len(pool.boxes)),
+        (np.ones(len(candidates.nodes), bool), (candidates.nodes[:, 0], candidates.box_of)),
+        (len(trees), len(candidates.boxes)),
     )
     best = np.zeros((len(trees), len(example.boxes)), np.float32)
     has_boxes = np.diff(proposes.indptr) > 0
     for column, box in enumerate(example.boxes):
-        by_entry = overlaps(box, pool.boxes)[0].take(proposes.indices)
+        by_entry = overlaps(box, candidates.boxes)[0].take(proposes.indices)
         best[has_boxes, column] = np.maximum.reduceat(by_entry, proposes.indptr[:-1][has_boxes])
     return best, spent, proposes

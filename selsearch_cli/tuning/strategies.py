@@ -11,7 +11,7 @@ from selsearch_cli.config import PRESETS, Config, Group, Strategy
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.evaluation.trial import try_config
 from selsearch_cli.search.forest import segmentation_of
-from selsearch_cli.tuning.measurements import Candidates
+from selsearch_cli.tuning.measurements import Measurements
 from selsearch_cli.tuning.selection import Budget, select
 
 DEFAULT_GRID = PRESETS / "tuning" / "grid.yaml"
@@ -21,7 +21,7 @@ _MOST_ROUNDS = 4
 
 def tune(
     grid: Config,
-    candidates: Candidates,
+    candidates: Measurements,
     examples: Sequence[Example],
     dataset: Dataset,
     objective: str,

@@ -14,7 +14,7 @@ from selsearch_cli.boxes import overlaps
 from selsearch_cli.evaluation.metrics import average_recall, best_overlaps
 from selsearch_cli.ranking.candidates import distinct, gather
 from selsearch_cli.ranking.consensus import count_votes
-from selsearch_cli.ranking.cover import by_area, covering_order
+from selsearch_cli.ranking.cover import greedy_cover, index_by_area
 from selsearch_cli.ranking.learned import evidence
 from selsearch_cli.ranking.learned import features as box_features
 from selsearch_cli.ranking.learned.model_file import load_ranker, save_ranker
@@ -47,7 +47,7 @@ def test_distinct_boxes_keep_their_order():
 def test_each_next_box_adds_nearly_the_most_cover(seed):
     boxes, weights = random_boxes(seed, 300), np.random.default_rng(seed).random(300) ** 3
     cover = np.maximum(overlaps(boxes, boxes) - 0.5, 0)
-    order = covering_order(by_area(boxes, 0.5), weights, None)
+    order = greedy_cover(index_by_area(boxes, 0.5), weights, None)
     assert sorted(order) == list(range(300))
     covered = np.zeros(300)
     for chosen in order:
@@ -59,17 +59,17 @@ def test_each_next_box_adds_nearly_the_most_cover(seed):
 def test_a_cluster_gives_its_centre_and_then_waits():
     cluster = [[10 + shift, 10, 50 + shift, 50] for shift in (-3, -2, 0, 2, 3)]
     boxes = np.array([*cluster, [70, 70, 90, 90]], np.int32)
-    assert covering_order(by_area(boxes), np.ones(6), 2).tolist() == [2, 5]
+    assert greedy_cover(index_by_area(boxes), np.ones(6), 2).tolist() == [2, 5]
 
 
 def test_votes_follow_their_formula(forest):
-    pool = gather(forest.trees, 200, 150, load_config("turbo"))
-    votes = count_votes(pool, forest.trees, 200, 150)
-    for box in range(0, len(pool.boxes), 11):
-        x0, y0, x1, y1 = pool.boxes[box].tolist()
+    candidates = gather(forest.trees, 200, 150, load_config("turbo"))
+    votes = count_votes(forest, candidates)
+    for box in range(0, len(candidates.boxes), 11):
+        x0, y0, x1, y1 = candidates.boxes[box].tolist()
         of_nodes = {}
-        for i in np.flatnonzero(pool.box_of == box):
-            hierarchy, node = forest.trees[pool.nodes[i, 0]].hierarchy, pool.nodes[i, 1]
+        for i in np.flatnonzero(candidates.box_of == box):
+            hierarchy, node = forest.trees[candidates.nodes[i, 0]].hierarchy, candidates.nodes[i, 1]
             share = hierarchy.leaves_under(node)[forest.labels[hierarchy.segmentation]].mean()
             fill, n = share * 200 * 150 / ((x1 - x0) * (y1 - y0)), hierarchy.n_leaves
             of_nodes[i] = fill / n / (2 * n - 1 - node) if node >= n else 0.2 * fill / n / n
@@ -82,7 +82,7 @@ def test_votes_follow_their_formula(forest):
         assert of_nodes[votes.nodes[box]] == pytest.approx(max(of_nodes.values()))
 
 
-def test_consensus_reorders_the_pool_and_ignores_the_seed():
+def test_consensus_reorders_the_candidates_and_ignores_the_seed():
     paper, consensus = (propose(PHOTO, "fast", rank=rank) for rank in ("paper", "consensus"))
     assert sorted(paper.boxes.tolist()) == sorted(consensus.boxes.tolist())
     assert np.array_equal(consensus.boxes, propose(PHOTO, "fast", rank="consensus", seed=5).boxes)
@@ -100,12 +100,15 @@ def test_the_new_orders_find_real_objects_sooner(shared_data):
 
 
 def test_learned_boxes_are_distinct_and_keep_their_regions():
-    found, pool = propose(PHOTO, "turbo", rank="learned"), propose(PHOTO, "turbo")
-    boxes, unmoved = list(map(tuple, found.boxes.tolist())), set(map(tuple, pool.boxes.tolist()))
-    assert len(set(boxes)) == len(boxes) and set(boxes) > unmoved
+    found, candidates = propose(PHOTO, "turbo", rank="learned"), propose(PHOTO, "turbo")
+    boxes, originals = (
+        list(map(tuple, found.boxes.tolist())),
+        set(map(tuple, candidates.boxes.tolist())),
+    )
+    assert len(set(boxes)) == len(boxes) and set(boxes) > originals
     assert found.boxes.min() >= 0 and (found.boxes[:, 2:] <= (200, 150)).all()
     sources = [tuple(oracles.box_of(found.mask(i))) for i in range(100)]
-    assert set(sources) <= unmoved
+    assert set(sources) <= originals
     nearness = list(map(oracles.iou, sources, boxes))
     assert min(nearness) > 0.2 and 0.6 < np.mean(nearness) < 1
 
@@ -123,13 +126,13 @@ def test_zone_means():
 
 def test_agreement_points_to_the_neighbours():
     boxes, weights = random_boxes(1, 200, side=30), np.full(200, 1 / 200)
-    found = box_features._agreement(boxes, weights)
+    _, log_neighbours, offsets = box_features._agreement(boxes, weights)
     cover = np.maximum(overlaps(boxes, boxes) - 0.6, 0)
-    np.testing.assert_allclose(found[3], np.log(1000 * cover.sum(axis=1)) - 9, atol=0.02)
+    np.testing.assert_allclose(log_neighbours, np.log(1000 * cover.sum(axis=1)) - 9, atol=0.02)
     for i, box in enumerate(boxes):
         shifts = (boxes - box) / np.tile(box[2:] - box[:2], 2)
         means = np.c_[cover[i] @ shifts, cover[i] @ abs(shifts)].ravel() / cover[i].sum()
-        np.testing.assert_allclose(found[4:, i], 25 * means, atol=0.01)
+        np.testing.assert_allclose(offsets[:, i], 25 * means, atol=0.01)
 
 
 def test_evidence_marks_a_square():
@@ -137,10 +140,18 @@ def test_evidence_marks_a_square():
     image[20:44, 24:56] = (250, 30, 30)
     strategy = {"colour_spaces": "RGB", "similarities": "S", "k": 50, "sigma": 0}
     maps = evidence.evidence_maps(forest_of(image, load_config({"strategies": [strategy]})))
-    square, upright, lying = np.zeros((3, 60, 80), bool)
-    square[20:44, 24:56] = upright[20:44, [23, 24, 55, 56]] = lying[[19, 20, 43, 44], 24:56] = True
+    square, vertical, horizontal = np.zeros((3, 60, 80), bool)
+    square[20:44, 24:56] = vertical[20:44, [23, 24, 55, 56]] = horizontal[
+        [19, 20, 43, 44], 24:56
+    ] = True
     extent = square.mean() ** 0.5
-    for channel, where in ((3, upright), (4, lying), (8, upright), (9, lying), (10, square)):
+    for channel, where in (
+        (3, vertical),
+        (4, horizontal),
+        (8, vertical),
+        (9, horizontal),
+        (10, square),
+    ):
         assert np.array_equal(maps[..., channel] > 0, where), channel
     assert maps[..., 8].max() == pytest.approx(500 * extent, abs=1)
     assert maps[..., 10].max() == pytest.approx(510 * extent, abs=1)

@@ -17,7 +17,7 @@ from selsearch_cli.evaluation.metrics import best_overlaps
 from selsearch_cli.ranking.learned import perceptron
 from selsearch_cli.ranking.learned.network import N_OUTPUTS, split_outputs
 from selsearch_cli.sources.listing import list_images
-from selsearch_cli.tuning.measurements import Candidates, measure_candidates
+from selsearch_cli.tuning.measurements import Measurements, measure_candidates
 from selsearch_cli.tuning.selection import Budget, select
 from selsearch_cli.tuning.strategies import as_groups
 
@@ -79,7 +79,7 @@ def made_up_candidates(best, segmentations, n_boxes=10):
     milliseconds = np.r_[np.full(9, 10.0), np.ones(len(best))]
     proposes = sparse.csr_array(np.eye(len(best), dtype=bool).repeat(n_boxes, axis=1))
     classes = np.zeros(len(best[0]))
-    return Candidates(strategies, classes, np.float32(best), needs, milliseconds, proposes, 1.0)
+    return Measurements(strategies, classes, np.float32(best), needs, milliseconds, proposes, 1.0)
 
 
 def test_shared_work_is_paid_once():

@@ -14,10 +14,11 @@ from selsearch_cli.search.forest import Forest
 from selsearch_cli.search.pyramid import ImagePyramid
 from selsearch_cli.search.scaling import scaled_size
 
-N_MAPS = 12
+_N_PIXEL_MAPS, _N_HIERARCHY_MAPS = 8, 4
+N_MAPS = _N_PIXEL_MAPS + _N_HIERARCHY_MAPS
 _MAP_PIXELS = 40_000
 _MOST_SEGMENTATIONS = 12
-_TREES_A_SEGMENTATION = 3
+_TREES_PER_SEGMENTATION = 3
 _LONGEST_CLIMB = 500  # only the trees of huge images are deeper
 
 
@@ -28,25 +29,27 @@ def evidence_maps(forest: Forest) -> Array:
     lab = cv2.cvtColor(ImagePyramid(forest.rgb).resized(size), cv2.COLOR_RGB2Lab)
     maps = np.empty((*lab.shape[:2], N_MAPS), np.uint8)
     _pixel_maps(lab, np.zeros((2, 8 * 32 * 32), np.float32), maps)
-    maps[..., 8:] = _hierarchy_maps(forest, size)
+    maps[..., _N_PIXEL_MAPS:] = _hierarchy_maps(forest, size)
     return maps
 
 
 def _hierarchy_maps(forest: Forest, size: tuple[int, int]) -> Array:
-    """(h, w, 4), as means over hierarchies. Upright and lying boundaries are as strong as the
-    region that ends them is large. A pixel's depth is the size of its first region that touches
-    the image's border, and its grain the size of its starting region.
+    """(h, w, 4) means over hierarchies: vertical and horizontal boundaries, depth and grain.
+
+    As in an ultrametric contour map, a boundary is as strong as the regions that merge across it
+    are large. A pixel's depth is the size of its largest region that does not touch the image's
+    border, and its grain is the size of its starting region.
     """
     by_segmentation = groupby(forest.trees, lambda tree: tree.hierarchy.segmentation)
     segmentations = [(forest.labels[index], list(trees)) for index, trees in by_segmentation]
     used = segmentations[:: math.ceil(len(segmentations) / _MOST_SEGMENTATIONS)]
-    total: Array = np.zeros((size[1], size[0], 4), np.uint16)
+    total: Array = np.zeros((size[1], size[0], _N_HIERARCHY_MAPS), np.uint16)
     for labels, trees in used:
-        trees = trees[:: math.ceil(len(trees) / _TREES_A_SEGMENTATION)]
+        trees = trees[:: math.ceil(len(trees) / _TREES_PER_SEGMENTATION)]
         parents, shares = np.stack([t.parents for t in trees]), np.stack([t.shares for t in trees])
         boxes = np.stack([tree.boxes for tree in trees])
         inside: Any = np.all(boxes != (0, 0, *forest.size), axis=2)
-        painted = np.zeros((*labels.shape, 4), np.uint8)
+        painted = np.zeros((*labels.shape, _N_HIERARCHY_MAPS), np.uint8)
         _paint(labels, parents, np.sqrt(shares), inside, painted)
         total += cv2.resize(painted, size, interpolation=cv2.INTER_LINEAR_EXACT)
     return total // len(used)
@@ -95,7 +98,7 @@ def _paint(labels: Array, parents: Array, extents: Array, inside: Array, painted
 
 @step
 def _strength(first: Any, second: Any, parents: Array, extents: Array) -> int:
-    """The extent of the smaller of the last two regions that the leaves' boundary parts."""
+    """The mean extent of the smaller child of two leaves' lowest common ancestor."""
     total: Any = np.float32(0)
     for tree in range(len(parents) * (first != second)):
         a, b, parent = first, second, offset(raw(parents), tree * parents.shape[1])

@@ -9,9 +9,9 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
 from selsearch_cli._support.lowlevel import offset, raw
 from selsearch_cli.boxes import areas, overlap
-from selsearch_cli.ranking.candidates import Pool
+from selsearch_cli.ranking.candidates import Candidates
 from selsearch_cli.ranking.consensus import Votes
-from selsearch_cli.ranking.cover import Guesses, box_of_guess, by_area
+from selsearch_cli.ranking.cover import AreaIndex, index_by_area, indexed_box
 from selsearch_cli.ranking.learned.evidence import N_MAPS, evidence_maps
 from selsearch_cli.ranking.learned.network import ACTIVATION_STEPS
 from selsearch_cli.search.forest import Forest
@@ -26,34 +26,38 @@ _ZONES = np.array(
     + [(left, top, right, bottom) for top, bottom in _THIRDS for left, right in _THIRDS],
     np.float32,
 )
-_N_NUMBERS = 44
-CROWDING = 33  # the feature that is the logarithm of how many boxes are near
-N_FEATURES = _N_NUMBERS + len(_ZONES) * N_MAPS
+_N_SCALARS = 44
+_N_NEIGHBOUR_SUMS = 12
+N_FEATURES = _N_SCALARS + len(_ZONES) * N_MAPS
 
 
-def box_features(forest: Forest, pool: Pool, votes: Votes, chosen: Array) -> Array:
-    """(len(chosen), N_FEATURES) int8 for some boxes of a pool; they are each other's context.
+def box_features(
+    forest: Forest, candidates: Candidates, votes: Votes, chosen: Array
+) -> tuple[Array, Array]:
+    """The (n, N_FEATURES) int8 features of n chosen candidates, which are each other's context,
+    and the one of them, (n,), that is the logarithm of how many neighbours a box has.
 
     The constants in this file only bring each number into the range of an int8, ±4.
     """
-    boxes = pool.boxes.take(chosen, axis=0)
+    boxes = candidates.boxes.take(chosen, axis=0)
     weights = votes.weights[chosen] / votes.weights[chosen].sum()
-    numbers = np.vstack(
+    support, log_neighbours, shifts = _agreement(boxes, weights)
+    scalars = np.vstack(
         [
             _geometry(boxes, forest.size),
-            _lineage(forest, pool, votes.nodes[chosen], boxes),
-            _agreement(boxes, weights),
-            np.log(np.bincount(pool.box_of)[chosen]),
+            _lineage(forest, candidates, votes.nodes[chosen], boxes),
+            *(support, log_neighbours, shifts),
+            np.log(np.bincount(candidates.box_of)[chosen]),
             np.log(weights) / 3 + 3,
         ],
         dtype=np.float32,
     )
     features = np.empty((len(boxes), N_FEATURES), np.int8)
-    features[:, :_N_NUMBERS] = np.rint(numbers * ACTIVATION_STEPS).clip(-127, 127).T
+    features[:, :_N_SCALARS] = _quantised(scalars).T
     maps = evidence_maps(forest)
     to_map = np.divide(maps.shape[1::-1], forest.size, dtype=np.float32)
     _zone_means(cv2.integral(maps), boxes.astype(np.float32) * np.tile(to_map, 2), _ZONES, features)
-    return features
+    return features, _quantised(log_neighbours) / ACTIVATION_STEPS
 
 
 def offsets(boxes: Array, others: Array) -> Array:
@@ -61,8 +65,12 @@ def offsets(boxes: Array, others: Array) -> Array:
     return (others - boxes) / np.tile(boxes[:, 2:] - boxes[:, :2], 2)
 
 
+def _quantised(values: Array) -> Array:
+    return np.rint(values * ACTIVATION_STEPS).clip(-127, 127).astype(np.int8)
+
+
 def _geometry(boxes: Array, size: tuple[int, int]) -> Array:
-    """(15, n)"""
+    """A row per feature of the boxes' place and shape in the image."""
     x0, y0, x1, y1 = corners = (boxes / (size * 2)).T.astype(np.float32)
     wide, high = np.log(x1 - x0), np.log(y1 - y0)
     of_image = np.full_like(x0, np.log(size[0] / size[1]))
@@ -73,13 +81,14 @@ def _geometry(boxes: Array, size: tuple[int, int]) -> Array:
     return np.vstack([corners * 4 - 2, *shape, *on_border, *off_centre, of_image])
 
 
-def _lineage(forest: Forest, pool: Pool, nodes: Array, boxes: Array) -> Array:
-    """(15, n): each box's strongest node, its parent and its larger child."""
+def _lineage(forest: Forest, candidates: Candidates, nodes: Array, boxes: Array) -> Array:
+    """A row per feature of each box's strongest node, its parent and its larger child."""
     trees = forest.trees
-    all_boxes, shares, parents = (np.concatenate([tree[i] for tree in trees]) for i in (1, 2, 3))
+    columns = zip(*((tree.boxes, tree.shares, tree.parents) for tree in trees), strict=True)
+    all_boxes, shares, parents = map(np.concatenate, columns)
     n_leaves = np.array([tree.hierarchy.n_leaves for tree in trees])
     merges = np.concatenate([*(tree.hierarchy.merges for tree in trees), [(0, 0)]])
-    row, (tree, node) = pool.rows[nodes], pool.nodes[nodes].T
+    row, (tree, node) = candidates.rows[nodes], candidates.nodes[nodes].T
     first_row, is_leaf = row - node, node < n_leaves[tree]
     merge = np.where(
         is_leaf, -1, (np.cumsum(n_leaves - 1) - n_leaves + 1)[tree] + node - n_leaves[tree]
@@ -95,7 +104,7 @@ def _lineage(forest: Forest, pool: Pool, nodes: Array, boxes: Array) -> Array:
             shares[row] / box_shares * 4 - 2,
             shares[row] / shares[parent] * 4 - 2,
             shares[child] / shares[row] * 4 - 2,
-            np.log(pool.positions[nodes]) - 3,
+            np.log(candidates.positions[nodes]) - 3,
             np.log(2 * n_leaves[tree] - 1 - parents[row]) - 3,
             np.log(n_leaves[tree]) - 5,
             is_leaf,
@@ -103,35 +112,31 @@ def _lineage(forest: Forest, pool: Pool, nodes: Array, boxes: Array) -> Array:
     )
 
 
-def _agreement(boxes: Array, weights: Array) -> Array:
-    """(12, n): how much the boxes nearby support each box, and where they would move its sides."""
-    guesses = by_area(boxes)
-    in_order = np.empty((12, len(boxes)), np.int32)
-    _sum_neighbours(guesses, (weights[guesses.indices] * (1 << 28)).astype(np.float32), in_order)
+def _agreement(boxes: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Rows of features from box voting: the weight of each box's neighbours at three IoU floors,
+    their number, and the mean and mean absolute offset of each of their sides.
+    """
+    index = index_by_area(boxes)
+    in_order = np.empty((_N_NEIGHBOUR_SUMS, len(boxes)), np.int32)
+    _sum_neighbours(index, (weights[index.indices] * (1 << 28)).astype(np.float32), in_order)
     sums = np.empty(in_order.shape, np.float32)
-    sums[:, guesses.indices] = in_order
-    support, shifts = sums[:4] + 1, sums[4:] / (sums[0] + 1)
-    return np.vstack(
-        [
-            np.log(support[0]) / 2 - 6,
-            np.log(support[1:3] / support[0]) + 2,
-            np.log(support[3]) - 9,
-            shifts * 25,
-        ]
-    )
+    sums[:, index.indices] = in_order
+    near, nearer, nearest, count = sums[:4] + 1
+    support = np.array([np.log(near) / 2 - 6, *(np.log([nearer, nearest] / near) + 2)])
+    return support, np.log(count) - 9, sums[4:] / near * 25
 
 
 @kernel
-def _sum_neighbours(guesses: Guesses, weights: Array, sums: Array) -> None:
+def _sum_neighbours(index: AreaIndex, weights: Array, sums: Array) -> None:
     zero = np.float32(0)
     for i in range(len(weights)):
-        box = box_of_guess(guesses, i)
+        box = indexed_box(index, i)
         per_width, per_height = np.float32(1) / (box[2] - box[0]), np.float32(1) / (box[3] - box[1])
         near = nearer = nearest = count = np.int32(0)
         left = top = right = bottom = (np.int32(0), np.int32(0))
-        for j in range(guesses.windows[i, 0], guesses.windows[i, 1]):
-            other, weight = box_of_guess(guesses, j), raw(weights)[j]
-            cover = max(overlap(box, other) - guesses.floor, zero)
+        for j in range(index.windows[i, 0], index.windows[i, 1]):
+            other, weight = indexed_box(index, j), raw(weights)[j]
+            cover = max(overlap(box, other) - index.floor, zero)
             near = _add(near, cover * weight)
             nearer = _add(nearer, max(cover - np.float32(0.15), zero) * weight)
             nearest = _add(nearest, max(cover - np.float32(0.28), zero) * weight)
@@ -168,7 +173,7 @@ def _zone_means(integral: Array, boxes: Array, zones: Array, features: Array) ->
             upper, lower = y0 * (width + 1), y1 * (width + 1)
             a, b = offset(sums, (upper + x0) * N_MAPS), offset(sums, (upper + x1) * N_MAPS)
             c, d = offset(sums, (lower + x0) * N_MAPS), offset(sums, (lower + x1) * N_MAPS)
-            result = offset(raw(features), i * N_FEATURES + _N_NUMBERS + zone * N_MAPS)
+            result = offset(raw(features), i * N_FEATURES + _N_SCALARS + zone * N_MAPS)
             for m in range(N_MAPS):
                 total = np.float32(np.int32(d[m] - c[m] - b[m] + a[m]))
                 result[m] = np.int32(total * per_pixel) - 128

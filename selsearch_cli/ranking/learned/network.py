@@ -1,4 +1,4 @@
-"""The small perceptron of the learned order."""
+"""The multilayer perceptron of the learned order, in fixed-point arithmetic."""
 
 from typing import NamedTuple
 
@@ -11,30 +11,33 @@ from selsearch_cli._support.blas import one_blas_thread
 # exact in float32, so no BLAS, and no number of threads, gives other bits.
 ACTIVATION_STEPS = 32
 WEIGHT_STEPS = 1024
-N_MOVES = 4  # one move would land between the objects that a box could belong to
-N_OUTPUTS = 2 + 5 * N_MOVES
+# Box regression predicts a mixture, as one offset would land between two nearby objects.
+N_COMPONENTS = 4
+_OUTPUT_SIZES = {"score": 1, "fit": 1, "mixture": N_COMPONENTS, "offsets": 4 * N_COMPONENTS}
+N_OUTPUTS = sum(_OUTPUT_SIZES.values())
 _OFFSET_UNIT = 0.1
-_ROWS = 400  # at a time, so that the layers stay in the cache
+_ROWS = 400  # This many rows at a time keep the layers in the cache.
 
 
-class Outputs(NamedTuple):
-    """What the network says of n boxes. All but `offsets` are logits.
+class Predictions(NamedTuple):
+    """The network's outputs for n boxes. All but `offsets` are logits.
 
-    `score`, (n,), is how well a box fits an object of the kinds that were annotated. `fit`, (n,),
-    is how well it fits an object, given that it is near one: as it never learns that anything is
-    background, it carries over to other kinds. `moves`, (n, moves), are the chances of `offsets`,
-    (n, moves, 4), which shift the sides in the box's widths and heights.
+    `score`, (n,), is how well a box fits an object of an annotated class. `fit`, (n,), is how well
+    it fits an object, given that it is near one: as it never learns that anything is background,
+    it carries over to other classes. `offsets`, (n, components, 4), shift the sides, in units of
+    the box's width and height, and `mixture`, (n, components), weighs them.
     """
 
     score: Array
     fit: Array
-    moves: Array
+    mixture: Array
     offsets: Array
 
 
-def split_outputs(outputs: Array) -> Outputs:
-    offsets = outputs[:, 2 + N_MOVES :].reshape(-1, N_MOVES, 4) * _OFFSET_UNIT
-    return Outputs(outputs[:, 0], outputs[:, 1], outputs[:, 2 : 2 + N_MOVES], offsets)
+def split_outputs(outputs: Array) -> Predictions:
+    score, fit, mixture, offsets, _ = np.hsplit(outputs, np.cumsum([*_OUTPUT_SIZES.values()]))
+    offsets = offsets.reshape(-1, N_COMPONENTS, 4) * _OFFSET_UNIT
+    return Predictions(score.ravel(), fit.ravel(), mixture, offsets)
 
 
 class Network(NamedTuple):

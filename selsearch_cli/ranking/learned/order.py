@@ -1,4 +1,8 @@
-"""The learned order: a small model scores the likeliest boxes and moves their sides."""
+"""The learned order: objectness and box regression by a small network, then set cover.
+
+Unlike in R-CNN, a box has several regressed versions. They compete with each other and with the
+original in the set cover, which takes the place of non-maximum suppression.
+"""
 
 from typing import NamedTuple
 
@@ -6,89 +10,84 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.config import Config
-from selsearch_cli.ranking.candidates import allowed, distinct, gather
-from selsearch_cli.ranking.consensus import by_weight, count_votes
-from selsearch_cli.ranking.cover import by_area, covering_order
-from selsearch_cli.ranking.learned.features import CROWDING, N_FEATURES, box_features
-from selsearch_cli.ranking.learned.network import (
-    ACTIVATION_STEPS,
-    N_MOVES,
-    Network,
-    Outputs,
-    split_outputs,
-)
+from selsearch_cli.ranking.candidates import Candidates, Ranked, allowed, distinct, gather
+from selsearch_cli.ranking.consensus import count_votes
+from selsearch_cli.ranking.cover import by_weight, greedy_cover, index_by_area
+from selsearch_cli.ranking.learned.features import N_FEATURES, box_features
+from selsearch_cli.ranking.learned.model_file import load_ranker
+from selsearch_cli.ranking.learned.network import N_COMPONENTS, Predictions, split_outputs
 from selsearch_cli.search.forest import Forest
 
-SHORTLIST = 3000  # boxes that the model looks at
-_GUESSES = 4500  # the likeliest of their moves
-_UNMOVED = 0.3  # the weight of a box as it is, beside 1 for all of its moves
-_UNKNOWN = 1.5  # the weight of objects of kinds that were not annotated, beside 1 for the others
-_PLACES = 1200  # that covering fills
+SHORTLIST = 3000  # The network sees this many candidates.
+_MAX_REGRESSED = 4500  # This many of their versions enter the set cover,
+_MAX_PICKS = 1200  # which picks this many.
+_ORIGINAL_WEIGHT = 0.3  # A box's regressed versions weigh 1 together.
+_UNSEEN_WEIGHT = 1.5  # Objects of annotated classes weigh 1 together.
 
 
 class Shortlist(NamedTuple):
-    """A pool's boxes and nodes by falling votes, and what is known of the first ones."""
+    """All candidates `by_votes`, and the first ones' `boxes` with what is known of them."""
 
-    all_boxes: Array
-    all_nodes: Array
+    by_votes: Ranked
     boxes: Array
     votes: Array
     features: Array
+    log_neighbours: Array
 
 
-def shortlist(forest: Forest, config: Config) -> Shortlist:
-    pool = gather(forest.trees, *forest.size, config)
-    votes = count_votes(pool, forest.trees, *forest.size)
+def shortlist(forest: Forest, config: Config, candidates: Candidates | None = None) -> Shortlist:
+    candidates = candidates or gather(forest.trees, *forest.size, config)
+    votes = count_votes(forest, candidates)
     order = by_weight(votes.weights)
-    boxes, nodes = pool.boxes.take(order, axis=0), pool.nodes.take(votes.nodes[order], axis=0)
-    if not len(order):
-        return Shortlist(boxes, nodes, boxes, votes.weights, np.empty((0, N_FEATURES), np.int8))
-    features = box_features(forest, pool, votes, order[:SHORTLIST])
-    return Shortlist(boxes, nodes, boxes[:SHORTLIST], votes.weights[order[:SHORTLIST]], features)
+    ranked, chosen = candidates.ranked(votes.nodes[order]), order[:SHORTLIST]
+    described = np.empty((0, N_FEATURES), np.int8), np.empty(0)
+    if len(chosen):
+        described = box_features(forest, candidates, votes, chosen)
+    return Shortlist(ranked, ranked.boxes[:SHORTLIST], votes.weights[chosen], *described)
 
 
-def learned_order(forest: Forest, config: Config, network: Network) -> tuple[Array, Array]:
-    """Boxes, (n, 4), and the hierarchy and node that each came from, (n, 2).
+def learned_order(forest: Forest, candidates: Candidates, config: Config) -> Ranked:
+    """First the boxes, regressed or not, that cover the scores best; then the other candidates."""
+    assert config.model_path
+    network, listed = load_ranker(config.model_path), shortlist(forest, config, candidates)
+    predictions = split_outputs(network(listed.features))
+    sources, regressed, weights = _regress(listed, predictions, forest.size, config)
+    n_picks = min(config.top or _MAX_PICKS, _MAX_PICKS)
+    first = greedy_cover(index_by_area(regressed), weights, n_picks)
+    boxes, box_of = distinct(np.concatenate([regressed[first], listed.by_votes.boxes]))
+    nodes = np.concatenate([listed.by_votes.nodes[sources[first]], listed.by_votes.nodes])
+    return Ranked(boxes[: config.top], nodes[_is_first(box_of)][: config.top])
 
-    First come the boxes, moved or not, that cover the model's scores best; then the pool.
-    """
-    listed = shortlist(forest, config)
-    sources, guesses, weights = _guesses(listed, network, forest.size, config)
-    first = covering_order(by_area(guesses), weights, min(config.top or _PLACES, _PLACES))
-    boxes, box_of = distinct(np.concatenate([guesses[first], listed.all_boxes]))
-    nodes = np.concatenate([listed.all_nodes[sources[first]], listed.all_nodes])[_is_first(box_of)]
-    return boxes[: config.top], nodes[: config.top]
 
-
-def _guesses(
-    listed: Shortlist, network: Network, size: tuple[int, int], config: Config
+def _regress(
+    listed: Shortlist, predictions: Predictions, size: tuple[int, int], config: Config
 ) -> tuple[Array, Array, Array]:
-    """The likeliest distinct boxes, moved or not: their shortlist rows, sides and weights."""
-    outputs = split_outputs(network(listed.features))
-    weights, offsets = _weights(listed, outputs).ravel(), outputs.offsets
-    likeliest = by_weight(weights)[:_GUESSES]
-
-    sources, move = np.divmod(likeliest, N_MOVES + 1)
+    """The heaviest distinct boxes, regressed or not: their shortlist rows, sides and weights."""
+    weights = _weights(listed, predictions).ravel()
+    heaviest = by_weight(weights)[:_MAX_REGRESSED]
+    sources, version = np.divmod(heaviest, N_COMPONENTS + 1)
     boxes = listed.boxes.take(sources, axis=0)
-    shifts = offsets[sources, move % N_MOVES] * (move < N_MOVES)[:, None]
-    moved = np.rint(boxes + shifts * np.tile(boxes[:, 2:] - boxes[:, :2], 2))
-    moved = moved.clip(0, size * 2).astype(np.int32)
-    kept = allowed(moved, *size, config)
-    guesses, box_of = distinct(moved[kept])
-    return sources[kept][_is_first(box_of)], guesses, np.bincount(box_of, weights[likeliest[kept]])
+    offsets = predictions.offsets[sources, version % N_COMPONENTS]
+    offsets[version == N_COMPONENTS] = 0
+    boxes = np.rint(boxes + offsets * np.tile(boxes[:, 2:] - boxes[:, :2], 2))
+    boxes = boxes.clip(0, size * 2).astype(np.int32)
+    kept = allowed(boxes, *size, config)
+    boxes, box_of = distinct(boxes[kept])
+    return sources[kept][_is_first(box_of)], boxes, np.bincount(box_of, weights[heaviest[kept]])
 
 
-def _weights(listed: Shortlist, outputs: Outputs) -> Array:
-    """(n, moves + 1): of each move of each box, and last of the box as it is."""
-    # A crowd of like boxes would otherwise count one object many times.
-    root_of_crowd = np.exp(listed.features[:, CROWDING] / (2 * ACTIVATION_STEPS))
-    known = _logistic(outputs.score) / root_of_crowd
-    # Moves pull a box towards the annotated kinds, so the guesses at other kinds stay put.
-    unknown = _logistic(outputs.fit) * np.sqrt(np.sqrt(listed.votes) / root_of_crowd)
-    known, unknown = known / known.sum(), unknown / unknown.sum()
-    chances = np.exp(outputs.moves - outputs.moves.max(axis=1, keepdims=True))
-    chances /= chances.sum(axis=1, keepdims=True)
-    return np.column_stack([chances * known[:, None], _UNMOVED * known + _UNKNOWN * unknown])
+def _weights(listed: Shortlist, predictions: Predictions) -> Array:
+    """(n, components + 1): the weight of each regressed version of a box, then of the original."""
+    # A cluster of similar boxes would otherwise count one object many times.
+    redundancy = np.exp(listed.log_neighbours / 2)
+    seen = _logistic(predictions.score) / redundancy
+    # Regression pulls a box towards the annotated classes, so other objects keep the original.
+    unseen = _logistic(predictions.fit) * np.sqrt(np.sqrt(listed.votes) / redundancy)
+    seen, unseen = seen / seen.sum(), unseen / unseen.sum()
+    mixture = np.exp(predictions.mixture - predictions.mixture.max(axis=1, keepdims=True))
+    mixture /= mixture.sum(axis=1, keepdims=True)
+    original = _ORIGINAL_WEIGHT * seen + _UNSEEN_WEIGHT * unseen
+    return np.column_stack([mixture * seen[:, None], original])
 
 
 def _logistic(logits: Array) -> Array:
@@ -96,5 +95,5 @@ def _logistic(logits: Array) -> Array:
 
 
 def _is_first(box_of: Array) -> Array:
-    """`distinct` numbers boxes as they first appear, so the running maximum rises at each."""
+    """Which rows show their box for the first time, given `distinct`'s numbering."""
     return np.diff(np.maximum.accumulate(box_of), prepend=-1) > 0

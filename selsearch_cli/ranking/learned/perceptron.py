@@ -1,4 +1,4 @@
-"""Fitting the learned order's perceptron, which scores a box and moves its sides.
+"""Fitting the learned order's perceptron, for objectness and box regression.
 
 scikit-learn's has one loss for all outputs, and the offsets count only for boxes near an object.
 """
@@ -21,14 +21,14 @@ from selsearch_cli.ranking.learned.network import (
 
 HIDDEN = (128, 96)
 EPOCHS = 5
-NEAR = 0.45  # a box that overlaps an object by this much learns to move onto it
+NEAR = 0.45  # a box that overlaps an object by this much is regressed onto it
 _TOUCHING = 0.3  # below this, a box may be on something that nobody annotated
 _BATCH = 512
 _FEWEST_STEPS = 600
 _RATE = 2e-3
 _DECAY = 0.1
-_MOVE_WEIGHT = 0.6
-_MOVE_SPREAD = 0.06
+_REGRESSION_WEIGHT = 0.6
+_LAPLACE_SCALE = 0.06
 
 
 @one_blas_thread()
@@ -73,20 +73,21 @@ def fit(features: Array, offsets: Array, overlaps: Array, seed: int) -> Network:
 def _loss_gradient(outputs: Array, offsets: Array, overlaps: Array) -> Array:
     """Score and fit learn the overlap, from 0 at 0.4 to 1 at 1, by cross-entropy.
 
-    The moves are a mixture of Laplace distributions: each learns from the objects it is nearest.
+    The offsets are a mixture density of Laplace distributions, fitted by maximum likelihood.
     """
-    score, fit, logits, moves = split_outputs(outputs)
-    worth = np.maximum((overlaps - 0.4) / 0.6, 0)
-    missed = moves - offsets[:, None]
-    blame = softmax(logits - abs(missed).sum(axis=2) / _MOVE_SPREAD, axis=1)
-    counts = (_MOVE_WEIGHT * overlaps * (overlaps >= NEAR))[:, None]
-    of_moves = np.clip(missed * 30, -0.75, 0.75) * (counts * blame)[..., None]  # smooth near 0
+    score, fit, logits, predicted = split_outputs(outputs)
+    target = np.maximum((overlaps - 0.4) / 0.6, 0)
+    residuals = predicted - offsets[:, None]
+    posterior = softmax(logits - abs(residuals).sum(axis=2) / _LAPLACE_SCALE, axis=1)
+    emphasis = (_REGRESSION_WEIGHT * overlaps * (overlaps >= NEAR))[:, None]
+    # Clipping makes this a smooth L1 loss.
+    of_offsets = np.clip(residuals * 30, -0.75, 0.75) * (emphasis * posterior)[..., None]
     return np.column_stack(
         [
-            expit(score) - worth,
-            (expit(fit) - worth) * (overlaps > _TOUCHING),
-            (softmax(logits, axis=1) - blame) * counts,
-            of_moves.reshape(len(outputs), -1),
+            expit(score) - target,
+            (expit(fit) - target) * (overlaps > _TOUCHING),
+            (softmax(logits, axis=1) - posterior) * emphasis,
+            of_offsets.reshape(len(outputs), -1),
         ]
     )
 
