@@ -6,13 +6,18 @@ DATA ?= ../shared/data
 VOC ?= $(DATA)/VOC2007
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint wheel-check bench bench-search bench-commands paper
+.PHONY: demo test test-checked lint wheel-check bench bench-search bench-commands paper
 
 demo: $(VENV)/installed
 	$(BIN)/python scripts/demo.py
 
 test: $(VENV)/installed
 	$(BIN)/pytest
+
+# The tests that reach kernels, in the mode in which an index out of range raises.
+test-checked: $(VENV)/installed
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/test_digests.py \
+		$(addprefix tests/,search ranking store evaluation recognition detector parts)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

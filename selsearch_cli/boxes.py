@@ -11,28 +11,80 @@ Box = tuple[Any, Any, Any, Any]
 
 
 def areas(boxes: Array) -> Array:
-    """(n,) float64 areas of (n, 4) boxes."""
+    """The area of each box.
+
+    Parameters
+    ----------
+    boxes : (n, 4) array
+
+    Returns
+    -------
+    (n,) float64 array
+
+    Examples
+    --------
+    >>> areas(np.array([[0, 0, 4, 3], [5, 5, 6, 7]])).tolist()
+    [12.0, 2.0]
+    """
     sides = np.subtract(boxes[:, 2:], boxes[:, :2], dtype=np.float64)
     return sides[:, 0] * sides[:, 1]
 
 
 def overlaps(first: Array, second: Array) -> Array:
-    """(n, m) float64 intersection over union of (n, 4) and (m, 4) boxes. Fastest with m > n."""
+    """The intersection over union (IoU) of every pair of boxes from two sets.
+
+    Parameters
+    ----------
+    first : (n, 4) or (4,) array
+    second : (m, 4) or (4,) array
+        The loop over these is vectorised, so give the larger set here.
+
+    Returns
+    -------
+    (n, m) float64 array
+        From 0 to 1. Two empty boxes have an IoU of 0.
+
+    Examples
+    --------
+    >>> overlaps(np.array([[0, 0, 4, 4]]), np.array([[0, 0, 4, 2], [4, 0, 8, 4]])).tolist()
+    [[0.5, 0.0]]
+    """
     return _overlaps(_columns(first), _columns(second))
 
 
 def suppress(boxes: Array, threshold: float, limit: int | None = None) -> Array:
-    """Indices of the first `limit` boxes that overlap no earlier kept box by over `threshold`."""
+    """Greedy non-maximum suppression of boxes that are already ranked.
+
+    Parameters
+    ----------
+    boxes : (n, 4) array
+        The best box comes first.
+    threshold : float
+        A box is dropped if its IoU with an earlier kept box is above this.
+    limit : int, optional
+        Stop once this many boxes are kept.
+
+    Returns
+    -------
+    (k,) int64 array
+        The indices of the kept boxes, in rising order.
+
+    Examples
+    --------
+    >>> suppress(np.array([[0, 0, 10, 10], [0, 0, 10, 9], [20, 0, 30, 10]]), 0.5).tolist()
+    [0, 2]
+    """
     return _suppress(_columns(boxes), float(threshold), len(boxes) if limit is None else limit)
 
 
 def _columns(boxes: Array) -> Array:
-    """(4, n) float64: loops over a row of this layout vectorise."""
+    """Boxes as a (4, n) float64 array, a layout in which loops over boxes vectorise."""
     return np.array(np.reshape(boxes, (-1, 4)).T, dtype=np.float64, order="C")
 
 
 @step
 def box_at(columns: Array, i: Any) -> Box:
+    """Box `i` of a (4, n) array, for use inside kernels."""
     return columns[0, i], columns[1, i], columns[2, i], columns[3, i]
 
 

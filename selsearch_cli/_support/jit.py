@@ -1,4 +1,7 @@
-"""How kernels are compiled, and where their machine code is kept."""
+"""The decorators that compile our hot loops with numba, and the disk cache of their machine code.
+
+A kernel is called from Python. A step is called only from kernels, and is inlined into them.
+"""
 
 import hashlib
 import logging
@@ -20,6 +23,7 @@ log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+CHECKED = bool(numba.config.BOUNDSCHECK)  # the checked mode: see `lowlevel`
 # numba notices an edit only in a kernel's own file. Kernels may call into these files too,
 # so their text is part of the cache folder's name.
 _SHARED_KERNEL_FILES = ("_support/jit.py", "_support/lowlevel.py", "boxes.py", "ranking/cover.py")
@@ -64,7 +68,7 @@ def _cached(dispatcher: Any) -> Any:
 @cache
 def _cache_folder() -> Path | None:
     """The first writable place, with a folder for each CPU type: numba's index has no lock."""
-    key = hashlib.sha256(llvm.get_host_cpu_features().flatten().encode())
+    key = hashlib.sha256(f"{llvm.get_host_cpu_features().flatten()} {CHECKED}".encode())
     for name in _SHARED_KERNEL_FILES:
         key.update((Path(__file__).parents[1] / name).read_bytes())
     for root in _cache_roots():

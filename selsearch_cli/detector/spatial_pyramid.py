@@ -6,6 +6,7 @@ and have that word. Cells are numbered level by level, then row by row.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from numba.extending import intrinsic
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
+from selsearch_cli._support.lowlevel import element_address, offset, raw
 from selsearch_cli.detector.config import DetectorConfig
 from selsearch_cli.detector.svm import CODE_SHIFT, Knots, Rows
 
@@ -159,37 +161,36 @@ def _write_row(
 def _add_pairs(
     typing: Any, total: Any, table: Any, gap: Any, offsets: Any, weights: Any, n_pairs: Any
 ) -> Any:
-    """For each i < n_pairs, on runs of LANES numbers from each flat index:
+    """For each i < n_pairs, on runs of LANES numbers from `raw` pointers:
 
-        total += weights[i, 0] * table[offsets[i]] + weights[i, 1] * table[offsets[i] + gap]
+        total += weights[2i] * table[offsets[i]] + weights[2i + 1] * table[offsets[i] + gap]
 
     Numba vectorises only long loops, and would keep this total in memory, not in registers.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        total, table, offsets, weights = (
-            context.make_array(signature.args[i])(context, builder, values[i]).data
-            for i in (0, 1, 3, 4)
-        )
+        # Each argument is its numba type and its LLVM value.
+        total, table, (_, gap), offsets, weights, (_, n) = zip(signature.args, values, strict=True)
+        address = partial(element_address, context, builder)
         floats, octets = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(8)))
         zeros = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
 
-        def term(offset: Any, index: Any) -> Any:
-            run = builder.bitcast(builder.gep(table, [offset]), octets.as_pointer())
-            weight = builder.load(builder.gep(weights, [index]))
+        def term(start: Any, index: Any) -> Any:
+            run = builder.bitcast(address(*table, start, LANES), octets.as_pointer())
+            weight = builder.load(address(*weights, index))
             weight = builder.insert_element(floats(None), weight, ir.IntType(32)(0))
             weight = builder.shuffle_vector(weight, weight, zeros)
             return builder.fmul(builder.sitofp(builder.load(run, align=1), floats), weight)
 
-        total = builder.bitcast(total, floats.as_pointer())
-        running = cgutils.alloca_once_value(builder, builder.load(total, align=4))
-        with cgutils.for_range(builder, values[5]) as loop:
-            offset = builder.load(builder.gep(offsets, [loop.index]))
+        totals = builder.bitcast(address(*total, n.type(0), LANES), floats.as_pointer())
+        running = cgutils.alloca_once_value(builder, builder.load(totals, align=4))
+        with cgutils.for_range(builder, n) as loop:
+            start = builder.load(address(*offsets, loop.index))
             index = builder.add(loop.index, loop.index)
-            second = term(builder.add(offset, values[2]), builder.add(index, index.type(1)))
-            pair = builder.fadd(term(offset, index), second)
+            second = term(builder.add(start, gap), builder.add(index, index.type(1)))
+            pair = builder.fadd(term(start, index), second)
             builder.store(builder.fadd(builder.load(running), pair), running)
-        builder.store(builder.load(running), total, align=4)
+        builder.store(builder.load(running), totals, align=4)
 
     return types.void(total, table, types.int64, offsets, weights, types.int64), generate
 
@@ -222,7 +223,6 @@ def _sums(
                 offsets[i] = ((block * n_words + word) * n_knots + lower[code]) * n_classes
                 pairs[i, 0], pairs[i, 1] = weights[code, 0], weights[code, 1]
             for first in range(0, n_classes, LANES):
-                _add_pairs(
-                    totals[index, first:], table[0, 0, first:], n_classes, offsets, pairs, n_seen
-                )
+                total, columns = raw(totals[index, first:]), offset(raw(table), first)
+                _add_pairs(total, columns, n_classes, raw(offsets), raw(pairs), n_seen)
     return totals[:, :n_classes]

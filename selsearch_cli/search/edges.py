@@ -10,7 +10,8 @@ from selsearch_cli._support.lowlevel import offset, prefetch, raw
 from selsearch_cli.search.workspace import Workspace
 
 # Weights are rounded to whole steps, so that a counting sort can order them. Coarser steps stop
-# large regions too soon: 16 a grey level give a sixth more regions than exact weights, 64 give 3%.
+# large regions too soon: 16 per grey level give a sixth more regions than exact weights, 64 give
+# 3% more.
 STEPS_PER_LEVEL = 64
 N_WEIGHTS = int(STEPS_PER_LEVEL * 255 * 3**0.5) + 2
 PADDING = 40  # spare codes at the end, for loops that look ahead
@@ -84,7 +85,7 @@ def _distances(planes: Any, n_channels: int, n_pixels: int, stride: int, result:
 def _counting_sort(
     weights: Array, cursor_array: Array, occurring: Array, starts: Array, codes: Array
 ) -> int:
-    """Returns how many different weights occur."""
+    """Sort edges into `codes` by weight, stably. Returns how many different weights occur."""
     weight_of, cursors, n_pixels = raw(weights), raw(cursor_array), weights[0].size
     for edge in range(weights.size):
         cursors[weight_of[edge]] += 1
@@ -100,5 +101,6 @@ def _counting_sort(
             place = cursors[weight]
             raw(codes)[place] = 4 * pixel + direction
             cursors[weight] = place + 1
-            prefetch(raw(codes), place + 16)  # too many lines are being filled for the CPU to see
+            # The CPU's own prefetcher cannot follow this many streams of writes.
+            prefetch(raw(codes), place + 16)
     return n_occurring

@@ -1,4 +1,4 @@
-"""An image at smaller sizes."""
+"""An image pyramid: one image at any smaller size."""
 
 import cv2
 
@@ -7,7 +7,7 @@ from selsearch_cli.search.scaling import scaled_size
 
 
 class ImagePyramid:
-    """Reduces in linear steps of at most a half, which skip no pixel. Sizes share their steps."""
+    """Downsamples bilinearly, by at most a half per step so as not to alias. Steps are cached."""
 
     def __init__(self, rgb: Array) -> None:
         self.size = rgb.shape[1], rgb.shape[0]

@@ -1,10 +1,10 @@
 """Starting regions by Felzenszwalb and Huttenlocher's graph segmentation (IJCV 2004).
 
-The union-find keeps one int32 cell a pixel, so that a photo's cells fit the second-level cache.
+The union-find keeps one int32 cell per pixel, so that a photo's cells fit the second-level cache.
 A cell that is not negative is its pixel's parent. A root's cell is negative, and packs the
 component's threshold (its heaviest edge + k / size) above its size.
 
-Whether an edge merges cannot be predicted, and a wrong guess costs as much as the work itself.
+Whether an edge merges cannot be predicted, and a mispredicted branch costs as much as the work.
 So the passes have almost no branches: they always store, and advance a cursor by 0 or 1.
 """
 
@@ -38,7 +38,7 @@ def segment(edges: Edges, k: float, min_region: int, workspace: Workspace) -> tu
     n_absorbed, n_refused = _merge_similar(
         edges, coarseness, roots, cells, absorbed, refused, block
     )
-    n_absorbed = _merge_small(refused[:n_refused], min_region, cells, absorbed, n_absorbed, block)
+    n_absorbed = _merge_small(refused, n_refused, min_region, cells, absorbed, n_absorbed, block)
     return cells, _label(cells, absorbed[:n_absorbed])
 
 
@@ -89,14 +89,14 @@ def _merge_similar(
 
 @kernel
 def _merge_small(
-    refused: Array, min_region: int,
+    refused: Array, n_refused: int, min_region: int,
     cell_array: Array, absorbed: Array, n_absorbed: int, block_array: Array,
 ) -> int:  # fmt: skip
     """Merge along each refused edge, lightest first, that has a region under `min_region`."""
     cells, block = raw(cell_array), raw(block_array)
-    for first in range(0, len(refused), _BLOCK):
+    for first in range(0, n_refused, _BLOCK):
         ends, n_open = offset(raw(refused), 2 * first), 0
-        for i in range(min(_BLOCK, len(refused) - first)):
+        for i in range(min(_BLOCK, n_refused - first)):
             prefetch(cells, ends[2 * i + PADDING])
             prefetch(cells, ends[2 * i + PADDING + 1])
             a, b = _up(cells, _up(cells, ends[2 * i])), _up(cells, _up(cells, ends[2 * i + 1]))
@@ -117,6 +117,7 @@ def _merge_small(
 
 @kernel
 def _label(cell_array: Array, absorbed: Array) -> int:
+    """Replace each cell by the number of its component, and return how many there are."""
     cells, n_regions = raw(cell_array), 0
     for pixel in range(cell_array.size):
         if cells[pixel] < 0:
@@ -151,12 +152,13 @@ def _open_edges(cells: Any, codes: Any, n_edges: int, strides: Any, block: Any) 
 
 @step
 def _up(cells: Any, pixel: int) -> int:
+    """The pixel's parent, or itself if it is a root."""
     return choose(cells[pixel] < 0, pixel, cells[pixel])
 
 
 @step
 def _climb(cells: Any, pixel: int) -> int:
-    """Two steps up, which is nearly always the root. The pixel then points there."""
+    """The grandparent, which is nearly always the root, with path compression."""
     ancestor = _up(cells, _up(cells, pixel))
     cells[pixel] = choose(ancestor == pixel, cells[pixel], ancestor)
     return ancestor

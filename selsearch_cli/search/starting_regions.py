@@ -1,4 +1,4 @@
-"""What grouping needs to know of the starting regions: sizes, boxes, neighbours, histograms."""
+"""What grouping needs to know of the starting regions: their sizes, boxes and neighbours."""
 
 from typing import Any, NamedTuple
 
@@ -43,12 +43,8 @@ def _measure(
 ) -> int:
     """Works on runs, stretches of one region along a row: there are ten times fewer than pixels."""
     height, width = cell_array.shape
-    cells, run_starts, number_of, label_of = (
-        raw(cell_array),
-        raw(run_array),
-        raw(numbers),
-        raw(labels),
-    )
+    cells, run_starts = raw(cell_array), raw(run_array)
+    number_of, label_of = raw(numbers), raw(labels)
     n_runs = n_regions = 0
     for y in range(height):
         row, first_run, previous = y * width, n_runs, -1
@@ -96,7 +92,10 @@ def _neighbours(labels: Array, run_starts: Array, table: Array, pairs: Array) ->
 
 @step
 def _note_pair(a: Any, b: Any, table: Array, pairs: Array, n_pairs: int) -> int:
-    """A region paired with itself enters the table too: that is cheaper than a test for it."""
+    """List a pair unless the hash set `table` has it, and return the new number of pairs.
+
+    A region paired with itself enters the table too: that is cheaper than a test for it.
+    """
     low, high = wide(min(a, b)), wide(max(a, b))
     key, keys = low << 32 | high, raw(table)
     slot = hashed(key) & (len(table) - 1)

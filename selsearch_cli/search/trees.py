@@ -44,19 +44,13 @@ def tree_of(hierarchy: Hierarchy, leaves: Leaves) -> Tree:
     n_nodes = 2 * hierarchy.n_leaves - 1
     boxes, shares = np.empty((n_nodes, 4), np.int32), np.empty(n_nodes, np.float32)
     parents = np.empty(n_nodes, np.int32)
-    _sum_up(hierarchy.merges, leaves.boxes, leaves.shares, boxes, shares, parents)
+    _sum_up(hierarchy.merges, leaves, boxes, shares, parents)
     return Tree(hierarchy, boxes, shares, parents)
 
 
 @kernel
-def _sum_up(
-    merges: Array,
-    leaf_boxes: Array,
-    leaf_shares: Array,
-    boxes: Array,
-    shares: Array,
-    parents: Array,
-) -> None:
+def _sum_up(merges: Array, leaves: Leaves, boxes: Array, shares: Array, parents: Array) -> None:
+    leaf_boxes, leaf_shares = leaves.boxes, leaves.shares
     for leaf in range(len(leaf_shares)):
         shares[leaf] = leaf_shares[leaf]
         for side in range(4):
