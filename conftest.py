@@ -2,10 +2,12 @@
 
 It holds `photo.jpg` (a cup of coffee, 150 × 100), the same picture as `photos/trips/0001.jpg`,
 that folder's `proposals.h5`, and a COCO file, `instances.json`, with the cup's box.
+For training there are six images in `cards/` with `cards.json`, and `detector.h5` is a tiny model.
 """
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -29,6 +31,17 @@ def example_folder(tmp_path_factory):
     for name in ("photo.jpg", "photos/trips/0001.jpg"):
         Image.fromarray(data.coffee()).resize((150, 100)).save(folder / name)
     (folder / "instances.json").write_text(json.dumps(ANNOTATIONS))
+    (folder / "cards").mkdir()
+    cards = {"images": [], "annotations": []}
+    for number in range(6):
+        card, corner = Image.new("RGB", (90, 70), "grey"), 5 * number + 4
+        card.paste("red", (corner, corner, corner + 40, corner + 30))
+        card.save(folder / "cards" / f"{number}.png")
+        cards["images"].append({"id": number, "file_name": f"{number}.png"})
+        box = [corner, corner, 40, 30]
+        cards["annotations"].append({"image_id": number, "category_id": 1, "bbox": box})
+    (folder / "cards.json").write_text(json.dumps(cards))
+    shutil.copy(Path(__file__).parent / "tests/fixtures/detector-v1.h5", folder / "detector.h5")
     command = ["run", str(folder / "photos"), "-j", "1", "-o", str(folder / "proposals.h5")]
     result = CliRunner().invoke(main, command, catch_exceptions=False)
     assert result.exit_code == 0, result.output

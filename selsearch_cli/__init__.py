@@ -10,32 +10,47 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from selsearch_cli.api import propose
-    from selsearch_cli.config import Config, load_config
-    from selsearch_cli.errors import SelsearchError
-    from selsearch_cli.proposals import Proposals
-    from selsearch_cli.store.reader import ProposalFile, open_proposals
-
-__all__ = [
-    "Config",
-    "ProposalFile",
-    "Proposals",
-    "SelsearchError",
-    "load_config",
-    "open_proposals",
-    "propose",
-]
+    from selsearch_cli.annotations.opening import open_annotations as open_annotations
+    from selsearch_cli.api import propose as propose
+    from selsearch_cli.config import Config as Config
+    from selsearch_cli.config import load_config as load_config
+    from selsearch_cli.errors import SelsearchError as SelsearchError
+    from selsearch_cli.evaluation.evaluate import evaluate as evaluate
+    from selsearch_cli.export.writing import export_proposals as export_proposals
+    from selsearch_cli.parallel.outcome import Outcome as Outcome
+    from selsearch_cli.proposals import Proposals as Proposals
+    from selsearch_cli.ranking.learned.training import train_ranker as train_ranker
+    from selsearch_cli.runs.merge import merge as merge
+    from selsearch_cli.runs.run import run as run
+    from selsearch_cli.sources.listing import list_images as list_images
+    from selsearch_cli.store.reader import ProposalFile as ProposalFile
+    from selsearch_cli.store.reader import open_proposals as open_proposals
+    from selsearch_cli.tuning.tune import tune as tune
+    from selsearch_cli.view.report import report as report
+    from selsearch_cli.view.show import show as show
 
 # Resolved on first use, so that `selsearch --help` loads neither numba nor OpenCV.
 _HOMES = {
     "Config": "config",
+    "Outcome": "parallel.outcome",
     "ProposalFile": "store.reader",
     "Proposals": "proposals",
     "SelsearchError": "errors",
+    "evaluate": "evaluation.evaluate",
+    "export_proposals": "export.writing",
+    "list_images": "sources.listing",
     "load_config": "config",
+    "merge": "runs.merge",
+    "open_annotations": "annotations.opening",
     "open_proposals": "store.reader",
     "propose": "api",
+    "report": "view.report",
+    "run": "runs.run",
+    "show": "view.show",
+    "train_ranker": "ranking.learned.training",
+    "tune": "tuning.tune",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:

@@ -8,7 +8,7 @@ import numpy as np
 from selsearch_cli import images
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import compile_lock
-from selsearch_cli.config import DEFAULT_PRESET, Config, ConfigSource, load_config
+from selsearch_cli.config import DEFAULT_PRESET, Config, ConfigSource, given, load_config
 from selsearch_cli.errors import UsageError
 from selsearch_cli.proposals import Proposals
 from selsearch_cli.ranking.order import search
@@ -27,11 +27,31 @@ def propose(
 ) -> Proposals:
     """Find ranked object boxes and their regions.
 
-    `image` is a path, or an RGB or grey array. `config` is a preset's name, a YAML file, a dict
-    or a Config; `top`, `seed`, `rank`, `model` and `regions` replace its values. `threads`
-    spreads the work over cores, and does not change the result.
+    Parameters
+    ----------
+    image : path or array
+        An image file, or a grey (height, width) or RGB (height, width, 3) array.
+    config : str, path, dict or Config
+        A preset's name, a YAML file, or the keys of one.
+    top, seed, rank, model, regions : optional
+        Replace the config's values, as the options of ``selsearch run`` do.
+    threads : int
+        Cores for this one image. They do not change the result.
+
+    Returns
+    -------
+    Proposals
+        (n, 4) boxes, best first, with their scores and masks.
+
+    Examples
+    --------
+    >>> found = propose("photo.jpg", top=10)
+    >>> found.boxes.shape, found.mask(0).shape
+    ((10, 4), (100, 150))
     """
-    config = load_config(config, top=top, seed=seed, rank=rank, model=model, regions=regions)
+    config = load_config(
+        config, **given(top=top, seed=seed, rank=rank, model=model, regions=regions)
+    )
     if not isinstance(threads, int | np.integer) or threads < 1:
         raise UsageError(f"threads is {threads!r}; use a whole number from 1 up.")
     if isinstance(image, str | os.PathLike):

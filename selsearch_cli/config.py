@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -13,6 +13,7 @@ import yaml
 
 from selsearch_cli._support import checked_yaml
 from selsearch_cli._support.checked_yaml import choice, flag, number, optional, several
+from selsearch_cli._support.image_formats import MAX_PIXELS
 from selsearch_cli.errors import UsageError
 
 PRESETS = Path(str(files("selsearch_cli.presets")))
@@ -63,7 +64,16 @@ class Group:
 
 @dataclass(frozen=True)
 class Config:
-    """Everything that decides a result. Make one with `load_config`, which checks it."""
+    """Everything that decides a result. Make one with `load_config`, which checks it.
+
+    Its attributes are the keys of a config file, and `file`, where it was read from.
+
+    Examples
+    --------
+    >>> config = load_config("fast")
+    >>> config.rank, len(config.hierarchies)
+    ('paper', 8)
+    """
 
     strategies: tuple[Group, ...]
     max_megapixels: float | None = 0.41
@@ -75,6 +85,7 @@ class Config:
     top: int | None = None
     seed: int = 0
     regions: bool = True
+    file: Path | None = field(default=None, compare=False, repr=False)
 
     @cached_property
     def hierarchies(self) -> tuple[Strategy, ...]:
@@ -88,64 +99,97 @@ class Config:
             return None
         return Path(self.model) if self.model else PRESETS / "ranker.h5"
 
+    @property
+    def time_limit(self) -> float:
+        """Seconds per image. One for each hierarchy and megapixel is twenty times the need."""
+        return 300 + len(self.hierarchies) * (self.max_megapixels or MAX_PIXELS / 1e6)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Every key of a config file, defaults included."""
+        return {key: value for key, value in asdict(self).items() if key != "file"}
+
     def to_yaml(self) -> str:
-        """Every setting, defaults included. `parse_config` reads it back."""
-        return yaml.safe_dump(asdict(self), sort_keys=False, default_flow_style=None)
+        """The text of a config file that gives this config."""
+        return yaml.safe_dump(self.as_dict(), sort_keys=False, default_flow_style=None)
 
 
 ConfigSource = str | Path | Mapping[str, Any] | Config
 
-
+_EMPTY = Config(strategies=())
 _parsed: dict[str, Config] = {}
 
 
 def load_config(source: ConfigSource = DEFAULT_PRESET, **changes: Any) -> Config:
-    """A preset's name, a YAML file, a dict or a Config, with `changes` that are not None."""
+    """Read and check the settings of a search.
+
+    Parameters
+    ----------
+    source : str, path, dict or Config
+        A preset's name, a YAML file, or the keys of one.
+    **changes
+        Keys that replace the source's, by the same rules as in a file. None is YAML's null.
+
+    Returns
+    -------
+    Config
+
+    Examples
+    --------
+    >>> config = load_config("balanced", top=None, min_side=32)
+    >>> config.top, config.min_side
+    (None, 32)
+    """
     if isinstance(source, Config):
         config = source
     elif isinstance(source, Mapping):
-        config = _from_values(source, "config")
+        config = _changed(_EMPTY, source, "config")
     else:
-        config = _from_file(source)
-    given = {key: value for key, value in changes.items() if value is not None}
-    if given:
-        config = replace(config, **checked_yaml.checked(given, _CHECKS, "options"))
-    if config.model and config.rank != "learned":
-        if "model" in given or "rank" not in given:
-            raise UsageError(f"A model is given, but the order is '{config.rank}'. Use 'learned'.")
-        config = replace(config, model=None)
-    return config
+        config = _preset(source) if source in _PRESET_NAMES else _from_file(source)
+    return _changed(config, changes, "options") if changes else config
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that are not None, which is how a command or a call leaves one out."""
+    return {key: value for key, value in options.items() if value is not None}
 
 
 def parse_config(text: str, source: str) -> Config:
     """The config in YAML text; errors name `source`."""
     if text not in _parsed:  # shards, and each opening of one file, repeat the same text
-        _parsed[text] = _from_values(checked_yaml.parse_yaml(text, source), source)
+        _parsed[text] = _changed(_EMPTY, checked_yaml.parse_yaml(text, source), source)
     return _parsed[text]
 
 
+def preset_summaries() -> dict[str, str]:
+    """Each preset's name, with the first line of its file."""
+    texts = {name: (PRESETS / f"{name}.yaml").read_text("utf-8") for name in _PRESET_NAMES}
+    return {name: text.splitlines()[0].lstrip("# ") for name, text in texts.items()}
+
+
 def _from_file(name: str | Path) -> Config:
-    if name in _PRESET_NAMES:
-        return _preset(name)
     path = checked_yaml.find_config(name, PRESETS)
-    config = _from_values(checked_yaml.read_yaml(path), str(path))
-    if config.model:  # a relative path starts at the config file
-        config = replace(config, model=str(path.parent / Path(config.model).expanduser()))
-    return config
+    config = _changed(_EMPTY, checked_yaml.read_yaml(path), str(path))
+    # A relative path starts at the config file.
+    model = config.model and str(path.parent / Path(config.model).expanduser())
+    return replace(config, model=model, file=path)
 
 
-@cache
-def _preset(name: str) -> Config:
-    """Parsed once: `propose` is called for every sample of a data loader."""
-    return _from_file(PRESETS / f"{name}.yaml")
+_preset = cache(_from_file)  # `propose` is called for every sample of a data loader
 
 
-def _from_values(values: Any, source: str) -> Config:
+def _changed(config: Config, values: Any, source: str) -> Config:
+    """The one gate for keys, whether they come from a file, the command line or Python."""
     checks = {"strategies": lambda groups: _groups(groups, source), **_CHECKS}
-    cleaned = checked_yaml.checked(values, checks, source)
-    if "strategies" not in cleaned:
+    changes = checked_yaml.checked(values, checks, source)
+    if changes.get("model") and changes.setdefault("rank", "learned") != "learned":
+        raise UsageError(
+            f"{source}: a model is given, but the order is '{changes['rank']}'. Use 'learned'."
+        )
+    if changes.get("rank", "learned") != "learned":
+        changes["model"] = None
+    config = replace(config, **changes)
+    if not config.strategies:
         raise UsageError(f"{source}: 'strategies' is missing. Start from `selsearch config fast`.")
-    config = Config(**cleaned)
     if config.max_side is not None and config.max_side < config.min_side:
         raise UsageError(f"{source}: 'max_side' is below 'min_side', which leaves no box.")
     return config

@@ -1,8 +1,21 @@
 """The errors that users are expected to meet. Each names the file, the cause and the way out."""
 
+# What Python raises when parsed data, such as JSON, has another shape than the code expects.
+MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
+
 
 class SelsearchError(Exception):
-    """The job could not be done."""
+    """The job could not be done. Every error that a user is expected to meet is one of these.
+
+    Examples
+    --------
+    >>> from selsearch_cli import propose
+    >>> try:
+    ...     propose("gone.jpg")
+    ... except SelsearchError as error:
+    ...     print(error)
+    gone.jpg: No such file or directory.
+    """
 
     exit_status = 1
 

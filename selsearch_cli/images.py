@@ -14,26 +14,8 @@ import pillow_heif
 from PIL import ExifTags, ImageFile
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.image_formats import IMAGE_FORMATS, MAX_PIXELS
 from selsearch_cli.errors import ImageError, UsageError
-
-MAX_PIXELS = 300_000_000
-
-# Only these decoders see a file, whatever its name: Pillow would hand EPS to Ghostscript.
-_FORMATS = {
-    "JPEG": ".jpg .jpeg .jpe .jfif .mpo",
-    "PNG": ".png .apng",
-    "BMP": ".bmp",
-    "GIF": ".gif",
-    "PPM": ".pbm .pgm .ppm .pnm .pfm",
-    "TIFF": ".tif .tiff",
-    "WEBP": ".webp",
-    "AVIF": ".avif .avifs",
-    "HEIF": ".heic .heif .heics .heifs .hif",
-    "JPEG2000": ".jp2 .j2k .jpx",
-    "QOI": ".qoi",
-    "TGA": ".tga",
-}
-IMAGE_SUFFIXES = frozenset(" ".join(_FORMATS.values()).split())
 
 _TURNS = {
     2: PIL.Image.Transpose.FLIP_LEFT_RIGHT,
@@ -123,7 +105,7 @@ def as_rgb(array: Array | PIL.Image.Image) -> Array:
 
 
 def _decode(source: Source) -> Image:
-    with PIL.Image.open(source, formats=list(_FORMATS)) as file:
+    with PIL.Image.open(source, formats=list(IMAGE_FORMATS)) as file:
         if file.width * file.height > MAX_PIXELS:
             raise PIL.Image.DecompressionBombError
         if file.format in ("JPEG", "MPO") and (unpadded := _without_zero_tail(file)):
@@ -173,7 +155,7 @@ def _lay_out(file: Any, low_bytes: bool = False) -> bool:
 
 
 def _low_bytes(source: Source) -> Array:
-    with PIL.Image.open(source, formats=list(_FORMATS)) as file:
+    with PIL.Image.open(source, formats=list(IMAGE_FORMATS)) as file:
         _lay_out(file, low_bytes=True)
         return np.asarray(file)
 

@@ -4,6 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from selsearch_cli.cli import main
+from selsearch_cli.parallel import pool
+from selsearch_cli.sources import mapping
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -25,3 +27,17 @@ def selsearch():
         return result
 
     return run
+
+
+@pytest.fixture(scope="module")
+def in_this_process():
+    """With no time limit, work for one core starts no worker, which would take a second."""
+    try_each = mapping.try_each
+
+    def unlimited(*arguments, jobs, timeout, **options):
+        return try_each(*arguments, jobs=jobs or 1, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mapping, "try_each", unlimited)
+        patch.setattr(pool, "core_count", lambda jobs: jobs or 1)
+        yield

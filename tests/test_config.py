@@ -103,7 +103,10 @@ def test_an_alias_bomb_is_refused(load, level):
 
 
 def test_options_replace_the_files_values(load):
-    assert load_config(load(CLEAN), top=3, seed=None).top == 3
+    assert load_config(load(CLEAN), top=3).top == 3
+    assert load_config("fast", max_megapixels=None).max_megapixels is None
+    with pytest.raises(UsageError, match="'max_side' is below 'min_side'"):
+        load_config("single", max_side=10)
     with pytest.raises(UsageError, match="'top' is 0"):
         load_config("fast", top=0)
     with pytest.raises(UsageError, match=r"neither a YAML file nor a preset. Presets: .*fast"):
@@ -114,8 +117,9 @@ def test_a_model_is_found_beside_its_config_and_needs_the_learned_order(load, tm
     config = load(CLEAN + "rank: learned\nmodel: ranker.h5\n")
     assert config.model_path == tmp_path / "ranker.h5"
     assert load_config(config, rank="paper").model is None
+    assert load_config("fast", model="a.h5").rank == load(CLEAN + "model: a.h5").rank == "learned"
     with pytest.raises(UsageError, match="Use 'learned'"):
-        load_config("fast", model="ranker.h5")
+        load_config("fast", model="ranker.h5", rank="paper")
 
 
 def test_help_loads_no_heavy_library():

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 from pycocotools import mask as run_lengths
 from skimage import data
+from stored import store_proposals
 
 from selsearch_cli import Proposals, SelsearchError, load_config, open_proposals, propose
-from selsearch_cli.store.writer import write_proposals
 
 PHOTO = data.coffee()[::4, ::4]
 STRATEGIES = [{"colour_spaces": ["HSV", "I"], "similarities": ["CTSF", "S", "flat"], "k": 50}]
@@ -65,7 +65,7 @@ def test_pycocotools_reads_the_run_lengths(config):
 @pytest.mark.parametrize("config", CONFIGS)
 def test_redrawing_a_stored_image_equals_searching_again(tmp_path, config):
     first = propose(PHOTO, CONFIGS[config])
-    write_proposals(tmp_path / "p.h5", {"a.png": first})
+    store_proposals(tmp_path / "p.h5", {"a.png": first})
     with open_proposals(tmp_path / "p.h5") as file:
         redrawn = file["a.png"].redraw(5)
     searched = propose(PHOTO, CONFIGS[config], rank="paper", seed=5)
@@ -97,7 +97,7 @@ def test_redrawing_needs_regions_and_a_valid_seed(two_boxes):
 
 
 def test_reading_boxes_loads_no_compiler(two_boxes, tmp_path):
-    write_proposals(tmp_path / "p.h5", {"a.png": two_boxes})
+    store_proposals(tmp_path / "p.h5", {"a.png": two_boxes})
     code = (
         "import sys, selsearch_cli\n"
         "print(selsearch_cli.open_proposals(sys.argv[1])['a.png'].xywh[0], 'numba' in sys.modules)"

@@ -20,11 +20,11 @@ import click
 import numpy as np
 from PIL import Image
 
-from selsearch_cli import load_config, open_proposals, propose
+from selsearch_cli import list_images, load_config, open_proposals, propose, run
 from selsearch_cli.cli import options
 from selsearch_cli.export.formats import FORMATS
 from selsearch_cli.store.layout import Header, Record, Shard
-from selsearch_cli.store.writer import write_proposals, write_records
+from selsearch_cli.store.writer import write_records
 
 PAGE = Path(__file__).parents[2] / "docs/costs.md"
 SELSEARCH = Path(sys.executable).with_name("selsearch")
@@ -300,7 +300,7 @@ class Inputs:
     @cached_property
     def photo_file(self) -> Path:
         path = self._folder / "photo.h5"
-        write_proposals(path, {self.photo.name: propose(self.photo)}, self._folder)
+        run(list_images([self.photo]), path)
         return path
 
     @cached_property

@@ -15,8 +15,8 @@ import cv2
 from threadpoolctl import threadpool_limits
 
 from selsearch_cli import propose
-from selsearch_cli.detector.kernels import warm_up
 from selsearch_cli.detector.model import load_detector
+from selsearch_cli.detector.warm_up import warm_up
 from selsearch_cli.detector.words import to_grid, word_maps
 from selsearch_cli.images import read_image
 from selsearch_cli.sources.listing import list_images
@@ -70,5 +70,7 @@ if __name__ == "__main__":
     cv2.setNumThreads(1)
     with threadpool_limits(1):
         main(
-            given.model, list_images([given.folder], given.list).paths[: given.images], given.peers
+            given.model,
+            [Path(str(one)) for one in list_images([given.folder], given.list)][: given.images],
+            given.peers,
         )

@@ -71,7 +71,7 @@ def main(folder: Path, n_images: int, preset: str, scratch: Path) -> None:
 
     config = load_config(preset)
     warm_up(config)
-    pairs = [(run(listing.path(names[0])), measure(code=DEPENDENCIES)) for _ in range(5)]
+    pairs = [(run(listing.source.locate(names[0])), measure(code=DEPENDENCIES)) for _ in range(5)]
     alone, imports = map(min, zip(*pairs, strict=True))
     print(
         f"One image: {alone.seconds:.2f} s, {alone.seconds / imports.seconds:.1f} times the "
@@ -79,7 +79,7 @@ def main(folder: Path, n_images: int, preset: str, scratch: Path) -> None:
     )
     search = 0.0
     for name in names:
-        pixels = read_image(listing.path(name)).pixels
+        pixels = read_image(listing.source.locate(name)).pixels
         started = time.process_time()
         propose(pixels, config)
         search += time.process_time() - started

@@ -16,6 +16,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from selsearch_cli.annotations.coco import CocoAnnotations
+from selsearch_cli.annotations.examples import all_examples
 from selsearch_cli.annotations.voc import VocAnnotations
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.evaluation.metrics import average_recall, best_of_first, mabo
@@ -71,7 +72,7 @@ def samples(name, data, limit):
         paths = [data / "coco" / "val" / file for file in dataset.names]
     else:
         dataset = VocAnnotations(data / "VOC2007", "val")
-        paths = [dataset.image_path(i) for i in range(len(dataset))]
+        paths = list(map(str, all_examples(None, dataset)))
     for path, image in list(zip(paths, dataset, strict=True))[:limit]:
         rgb, kept = read_image(path).pixels, ~image.ignored
         boxes = image.boxes[kept]

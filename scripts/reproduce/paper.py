@@ -11,6 +11,7 @@ import click
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli.annotations.examples import Example, all_examples
 from selsearch_cli.annotations.voc import VocAnnotations
 from selsearch_cli.api import propose, warm_up
 from selsearch_cli.cli import options
@@ -101,10 +102,9 @@ class Search:
         self.chosen = [list(map(position, row.config.hierarchies)) for row in rows]
 
 
-def measure_boxes(dataset: VocAnnotations, search: Search, index: int) -> Measured:
-    image, found = dataset[index], propose(dataset.image_path(index), search.config)
+def measure_boxes(dataset: VocAnnotations, search: Search, example: Example) -> Measured:
+    image, found = example.objects, propose(example.pixels(), search.config)
     size = found.width, found.height
-    dataset.check_size(image, *size)
     trees = stored_trees(found.regions, *size)
     pools = [
         gather([trees[i] for i in chosen], *size, row.config).boxes
@@ -115,12 +115,12 @@ def measure_boxes(dataset: VocAnnotations, search: Search, index: int) -> Measur
     return Measured(classes, np.array(best), np.array([len(boxes) for boxes in pools]))
 
 
-def measure_regions(dataset: VocAnnotations, search: Search, index: int) -> Measured:
-    image, found = dataset[index], propose(dataset.image_path(index), search.config)
+def measure_regions(dataset: VocAnnotations, search: Search, example: Example) -> Measured:
+    image, found = example.objects, propose(example.pixels(), search.config)
     best, counts = [], []
     for keep_void in (True, False):
         if (given := dataset.masks(image)) is None:
-            raise SelsearchError(f"{dataset.source} has no mask for {image.id}.")
+            raise SelsearchError(f"{dataset} has no mask for {image.name}.")
         masks = object_masks(given if keep_void else given._replace(void=None), ~image.ignored)
         scored = region_overlaps(found.regions, masks, found.width, found.height)
         for nodes in map(scored.proposed, search.chosen):
@@ -130,14 +130,16 @@ def measure_regions(dataset: VocAnnotations, search: Search, index: int) -> Meas
 
 
 def measure(
-    function: Callable[[VocAnnotations, Search, int], Measured],
+    function: Callable[[VocAnnotations, Search, Example], Measured],
     dataset: VocAnnotations,
     rows: list[Row],
     jobs: int | None,
 ) -> list[Measured]:
     search = Search(rows)
     work, prepare = partial(function, dataset, search), partial(warm_up, search.config)
-    return list(map_each(work, range(len(dataset)), jobs=jobs, label="Searching", prepare=prepare))
+    return list(
+        map_each(work, all_examples(None, dataset), jobs=jobs, label="Searching", prepare=prepare)
+    )
 
 
 def mabo_by_row(images: Sequence[Measured]) -> Array:

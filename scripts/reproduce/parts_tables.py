@@ -20,11 +20,13 @@ from selsearch_cli.parts.evaluation import (
     evaluate,
     half_splits,
 )
+from selsearch_cli.parts.examples import read_examples
 from selsearch_cli.parts.features import RADII, STRIDE, Features, at_working_size, extract
-from selsearch_cli.parts.folders import Reader, list_examples, read_examples
 from selsearch_cli.parts.keypoints import find_keypoints
 from selsearch_cli.parts.model import Recipe, train
 from selsearch_cli.parts.truth import read_boxes, truth_for
+from selsearch_cli.sources.listing import list_images
+from selsearch_cli.sources.mapping import ImageMapper
 
 CLASSES = ("faces", "motorbikes", "airplanes", "spotted_cats", "cars_rear")
 SHUFFLED = ("motorbikes", "airplanes")  # the others have runs of near-duplicates
@@ -34,15 +36,15 @@ RECIPES = [Recipe(a, i) for a in ("topic", "gaussian") for i in ("variational", 
 
 @cache
 def examples(name):
-    listings = list_examples(args.caltech / name, args.caltech / "background", 2000, 0)
-    return read_examples(*listings, 0, Reader(args.jobs))
+    listings = (list_images([args.caltech / folder]) for folder in (name, "background"))
+    return read_examples(*listings, 2000, 0, ImageMapper(args.jobs))
 
 
 @cache
 def truth(name):
     path = args.caltech / f"{name}_boxes.csv"
     found = examples(name)
-    return truth_for(found, read_boxes(path, found.names), args.jobs) if path.exists() else None
+    return truth_for(found, read_boxes(path, found.images), args.jobs) if path.exists() else None
 
 
 @cache
@@ -125,7 +127,7 @@ def control():
 def speed():
     """CPU time, on 200 motorbikes and 200 background images."""
     objects, background = (one.take(slice(200)) for one in examples("motorbikes")[:2])
-    images = [read_image(path).pixels for path in examples("motorbikes").paths[:200]]
+    images = [image.pixels() for image in list(examples("motorbikes").images)[:200]]
     greys = [at_working_size(rgb[..., 1]) for rgb in images]
     model = train(objects, background, Recipe())
     extract(images[0])

@@ -13,6 +13,7 @@ import numpy as np
 
 from selsearch_cli import propose
 from selsearch_cli._support.arrays import Array
+from selsearch_cli.annotations.examples import all_examples
 from selsearch_cli.annotations.voc import VocAnnotations
 from selsearch_cli.cli import options
 from selsearch_cli.evaluation import metrics
@@ -74,15 +75,16 @@ def _roots(n: int, first: Array, second: Array, weights: Array, k: float, least:
 @click.option("--images", default=100, show_default=True)
 def main(voc: Path, split: str, images: int) -> None:
     dataset = VocAnnotations(voc, split)
-    annotated = [dataset[index] for index in range(min(images, len(dataset)))]
+    examples = all_examples(None, dataset)[:images]
+    annotated = [example.objects for example in examples]
     classes = np.concatenate([np.array(one.classes, str)[~one.ignored] for one in annotated])
     click.echo("| Weights | Boxes, RGB with k = 50 | Boxes, `fast` | MABO, `fast` |")
     for name, steps in STEPS.items():
         counts, best = [], []
         edges = partial(sorted_edges, steps)
         with mock.patch.multiple(forest, sorted_edges=edges, segment=segment):
-            for one in annotated:
-                rgb, fast = (propose(dataset.image_path(one.index), c) for c in (RGB, "fast"))
+            for image, one, _ in examples:
+                rgb, fast = (propose(image.pixels(), c) for c in (RGB, "fast"))
                 counts.append((len(rgb), len(fast)))
                 best.append(metrics.best_overlaps(one.boxes[~one.ignored], fast.boxes))
         n_rgb, n_fast = np.mean(counts, axis=0)

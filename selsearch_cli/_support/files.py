@@ -1,13 +1,21 @@
-"""Files that appear whole or not at all."""
+"""Outputs that appear whole or not at all, and that one command writes at a time."""
 
+import errno
+import logging
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from selsearch_cli._support.locks import file_lock
 from selsearch_cli.errors import SelsearchError
+
+log = logging.getLogger(__name__)
+
+DRAFT_PREFIX = ".draft-"
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def change_stamp(path: Path) -> tuple[int, int, int] | None:
@@ -18,39 +26,83 @@ def change_stamp(path: Path) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_ctime_ns, status.st_size
 
 
+def size_of(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
 def resume_folder(output: Path) -> Path:
     """Where the unfinished work of a long job lies."""
     return Path(f"{os.path.realpath(output)}.resume")
 
 
-def check_writable(path: Path) -> None:
-    """Refuse a path that could not be made or replaced by renaming a file."""
-    real = Path(os.path.realpath(path))
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise SelsearchError(f"{path} is not a regular file. Choose another output name.")
-    folder = next(filter(os.path.exists, real.parents))
-    if not folder.is_dir():
-        raise SelsearchError(f"{folder} is not a folder, so {path} cannot be made. Choose another.")
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise SelsearchError(f"You may not write in {folder}. Put {real.name} in another folder.")
+@contextmanager
+def claim(output: Path, folder: Path | None = None) -> Iterator[Path]:
+    """Keep other commands off `output`, and yield the folder for its drafts and unfinished work.
+
+    That is `folder`, or else the resume folder. The drafts of a killed command are cleared from
+    it, and it is removed at the end unless it holds work.
+    """
+    resumes, folder = folder is None, folder or resume_folder(output)
+    with ExitStack() as stack:
+        stack.callback(_remove_if_empty, folder)
+        try:
+            locked = stack.enter_context(file_lock(folder / "lock", wait=False))
+        except BlockingIOError:
+            raise SelsearchError(
+                f"Another run is writing {output}. Wait for it, or choose another output."
+            ) from None
+        if resumes and not locked:
+            log.warning("This file system has no locks: start only one run on %s.", output)
+        _clear_drafts(folder)
+        stack.callback(_clear_drafts, folder)
+        try:
+            yield folder
+        except (OSError, RuntimeError) as error:
+            if not _is_disk_full(error):
+                raise
+            raise SelsearchError(
+                f"There is no room left for {output}. Free some space and repeat the command"
+                + ("; finished work is kept." if resumes else ".")
+            ) from error
+
+
+@contextmanager
+def drafting(output: Path, folder: Path | None = None) -> Iterator[Path]:
+    """Yield an unused path with `output`'s suffix, in a claimed `folder` or else beside it."""
+    with ExitStack() as stack:
+        if folder is None:
+            real = Path(os.path.realpath(output))
+            hidden = real.with_name(f".{os.fsdecode(os.fsencode(real.name)[:200])}.draft")
+            folder = stack.enter_context(claim(output, hidden))
+        yield folder / f"{DRAFT_PREFIX}{secrets.token_hex(6)}{output.suffix}"
 
 
 @contextmanager
 def atomic_write(path: Path, folder: Path | None = None) -> Iterator[Path]:
-    """Yield a draft path with `path`'s suffix, which replaces `path` if the block succeeds.
-
-    The draft lies in `folder` (on the same file system), by default beside `path`.
-    """
-    check_writable(path)
-    path = Path(os.path.realpath(path))  # write through a link rather than replace it
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = (folder or path.parent) / f".draft-{secrets.token_hex(6)}{path.suffix}"
-    try:
+    """Yield a draft path, as `drafting` does, which replaces `path` if the block succeeds."""
+    with drafting(path, folder) as draft:
         yield draft
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         with suppress(OSError):  # a new file, or a disk without permissions
             shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        draft.replace(os.path.realpath(path))  # write through a link rather than replace it
+
+
+def _clear_drafts(folder: Path) -> None:
+    for draft in folder.glob(f"{DRAFT_PREFIX}*"):
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _is_disk_full(error: BaseException | None) -> bool:
+    """HDF5 reports the cause only in its text, and often fails once more when it closes."""
+    return error is not None and (
+        getattr(error, "errno", None) in _DISK_FULL
+        or any(f"errno = {number}," in str(error) for number in _DISK_FULL)
+        or _is_disk_full(error.__context__)
+    )

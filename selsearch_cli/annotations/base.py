@@ -1,28 +1,29 @@
-"""What every kind of annotated dataset offers, in our box convention."""
+"""What annotations of every format offer, in our box convention."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.errors import SelsearchError
-from selsearch_cli.sources.matching import match_names
+from selsearch_cli.errors import UsageError
+from selsearch_cli.sources.listing import Listing
 
 
 @dataclass(frozen=True, eq=False)
 class AnnotatedImage:
-    """One image's objects. `index` is its place in the dataset; a side of 0 was not stated.
+    """One image's objects. `index` is its place in the annotations; a side of 0 was not stated.
 
     `boxes` is (n, 4) float64: x0, y0, x1, y1, 0-based, far edges exclusive. `ignored`, (n,) bool,
     marks difficult and crowd objects. `stated_areas`, (n,), are COCO's mask areas, or else 0.
     """
 
     index: int
-    id: int | str
+    name: str
     width: int
     height: int
     boxes: Array
@@ -37,6 +38,14 @@ class AnnotatedImage:
 
         return np.where(self.stated_areas > 0, self.stated_areas, areas(self.boxes))
 
+    def counted(self, include_ignored: bool = False) -> "AnnotatedImage":
+        """The same, with only the objects that count."""
+        kept = ~self.ignored | include_ignored
+        return replace(
+            self, boxes=self.boxes[kept], classes=tuple(compress(self.classes, kept)),
+            ignored=self.ignored[kept], stated_areas=self.stated_areas[kept],
+        )  # fmt: skip
+
 
 class Masks(NamedTuple):
     """A (height, width) bool mask, or None, for each object in turn; and the unlabelled pixels."""
@@ -45,19 +54,27 @@ class Masks(NamedTuple):
     void: Array | None
 
 
-class Dataset(ABC):
-    """Images in the annotations' own order. `names` are COCO's file names or VOC's ids."""
+class Annotations(ABC):
+    """Annotated images in the annotations' own order, as `open_annotations` gives them.
 
-    source: Path
+    `names` are COCO's file names or VOC's ids. `ids` and `category_ids` are what a loader knows
+    the images and the classes by.
+    """
+
+    path: Path
     ids: Sequence[int | str]
     names: Sequence[str]
-    ignored_as: str  # the dataset's word for an ignored object
+    category_ids: Sequence[int | str] = ()
+    ignored_as: str  # the format's word for an ignored object
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __iter__(self) -> Iterator[AnnotatedImage]:
         return (self[index] for index in range(len(self)))
+
+    def __str__(self) -> str:
+        return str(self.path)
 
     @abstractmethod
     def __getitem__(self, index: int) -> AnnotatedImage: ...
@@ -66,29 +83,13 @@ class Dataset(ABC):
     def masks(self, image: AnnotatedImage) -> Masks | None:
         """None if the image was not annotated with masks."""
 
-    def match(self, names: Sequence[str]) -> list[int | None]:
-        """For each image name, such as a stored one, its index here or None."""
-        return match_names(names, self.names, self.source)
+    def stated_size(self, index: int) -> tuple[int, int]:
+        image = self[index]
+        return image.width, image.height
 
-    def check_size(
-        self, image: AnnotatedImage, width: int, height: int, what: str = "the image"
-    ) -> None:
-        """Refuse annotations that were made on an image of another size."""
-        name, stated = self.names[image.index], (image.width, image.height)
-        if all(stated):
-            if stated == (width, height):
-                return
-            claim = f"gives {name} as {image.width}×{image.height}"
-        else:
-            # Without a stated size, only boxes that lie well outside can tell.
-            right, bottom = image.boxes[:, 2:].max(axis=0, initial=0)
-            if right <= 1.1 * width + 1 and bottom <= 1.1 * height + 1:
-                return
-            claim = f"has boxes in {name} that reach to x = {right:g} and y = {bottom:g}"
-        way_out = (
-            "It was probably annotated without its EXIF rotation: turn the annotations, "
-            "or remove the image's orientation tag."
-            if stated == (height, width)
-            else "Use the images that were annotated, or correct the annotation."
-        )
-        raise SelsearchError(f"{self.source} {claim}, but {what} is {width}×{height}. {way_out}")
+    def images(self) -> Listing:
+        """The images, where the format says where they lie."""
+        raise UsageError(f"Give the folder of the images of {self} with --images.")
+
+    def files(self) -> Iterator[Path | str]:
+        yield self.path

@@ -13,18 +13,18 @@ import numpy as np
 from pycocotools import mask as run_lengths
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.annotations.base import AnnotatedImage, Dataset, Masks
-from selsearch_cli.errors import SelsearchError
-from selsearch_cli.images import MAX_PIXELS
+from selsearch_cli._support.image_formats import MAX_PIXELS
+from selsearch_cli.annotations.base import AnnotatedImage, Annotations, Masks
+from selsearch_cli.errors import MALFORMED, SelsearchError, UsageError
 
 
-class CocoAnnotations(Dataset):
-    """`sizes` holds each image's stated width and height, or zeros."""
-
+class CocoAnnotations(Annotations):
     ignored_as = "crowd"
 
-    def __init__(self, path: Path) -> None:
-        self.source = path
+    def __init__(self, path: Path, split: str | None = None) -> None:
+        if split:
+            raise UsageError(f"{path} holds one split, so leave out --split.")
+        self.path = path
         with self._explained("the file"):
             content = json.loads(path.read_bytes())
             if not isinstance(content, dict) or not content.get("images"):
@@ -33,7 +33,7 @@ class CocoAnnotations(Dataset):
             images = content["images"]
             self.ids = [_id(image["id"]) for image in images]
             self.names = [_file_name(image) for image in images]
-            self.sizes = [
+            self._sizes = [
                 (round(float(image.get("width") or 0)), round(float(image.get("height") or 0)))
                 for image in images
             ]
@@ -65,11 +65,14 @@ class CocoAnnotations(Dataset):
             stated = np.array([one.get("area") or 0 for one in objects], np.float64)
         classes = tuple(self._classes.get(category, category) for category in categories)
         return AnnotatedImage(
-            index, self.ids[index], *self.sizes[index], boxes, classes, crowd, stated
+            index, self.names[index], *self._sizes[index], boxes, classes, crowd, stated
         )
 
+    def stated_size(self, index: int) -> tuple[int, int]:
+        return self._sizes[index]
+
     def masks(self, image: AnnotatedImage) -> Masks | None:
-        objects = self._objects[str(image.id)]
+        objects = self._objects[str(self.ids[image.index])]
         if objects and not any(one.get("segmentation") for one in objects):
             return None
         return Masks((self._mask(one, image.index) for one in objects), None)
@@ -96,7 +99,7 @@ class CocoAnnotations(Dataset):
         given = annotation.get("segmentation")
         if not given:
             return None
-        width, height = self.sizes[index]
+        width, height = self._sizes[index]
         if min(width, height) <= 0 or width * height > MAX_PIXELS:
             raise ValueError(f"masks need the image's true size, not {width}×{height}")
         if isinstance(given, dict):
@@ -121,17 +124,10 @@ class CocoAnnotations(Dataset):
     def _explained(self, part: str) -> Iterator[None]:
         try:
             yield
-        except (
-            ValueError,
-            TypeError,
-            KeyError,
-            AttributeError,
-            OverflowError,
-            RecursionError,
-        ) as error:
+        except MALFORMED as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise SelsearchError(
-                f"{self.source} is not usable COCO JSON. In {part}: {cause}."
+                f"{self.path} is not usable COCO JSON. In {part}: {cause}."
             ) from error
 
 

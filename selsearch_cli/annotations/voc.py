@@ -1,12 +1,9 @@
 """PASCAL VOC folders, and the loose folders of such XML files that labelling tools write."""
 
 import math
-import os
-import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,16 +11,20 @@ import numpy as np
 import PIL.Image
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.annotations.base import AnnotatedImage, Dataset, Masks
+from selsearch_cli.annotations.base import AnnotatedImage, Annotations, Masks
+from selsearch_cli.annotations.pairing import check_size
 from selsearch_cli.errors import SelsearchError, UsageError
-from selsearch_cli.images import IMAGE_SUFFIXES
+from selsearch_cli.sources.folder import Folder
+from selsearch_cli.sources.listing import Listing, list_images
+from selsearch_cli.sources.lists import read_list
 from selsearch_cli.sources.matching import match_names
+from selsearch_cli.sources.names import to_path
 
 VOID = 255
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
-class VocAnnotations(Dataset):
+class VocAnnotations(Annotations):
     """An image's id is the path of its XML file: the `filename` inside is often out of date.
 
     `split` names a list in ImageSets/Main, or one elsewhere in ImageSets, as "Segmentation/val".
@@ -33,15 +34,16 @@ class VocAnnotations(Dataset):
     ignored_as = "difficult"
 
     def __init__(self, folder: Path, split: str | None = None) -> None:
-        self.source = folder.absolute().parent if folder.name == "Annotations" else folder
-        self._xml_folder = self._subfolder("Annotations")
-        self._xml_files = dict(_files(self._xml_folder, frozenset([".xml"])))
+        self.path = folder.absolute().parent if folder.name == "Annotations" else folder
+        self._xml_folder = Folder.at(self._subfolder("Annotations"))
+        found, _ = self._xml_folder.walk(is_wanted=lambda name: name.lower().endswith(".xml"))
+        self._xml_files = {name[: -len(".xml")]: name for name in found}
         if not self._xml_files:
             raise SelsearchError(f"{folder} has no XML files. Give the folder with Annotations.")
         self.ids = self.names = self._split(split) if split else sorted(self._xml_files)
 
     def __getitem__(self, index: int) -> AnnotatedImage:
-        path = self._xml_folder / self._xml_files[self.names[index]]
+        path = Path(self._xml_folder.locate(self._xml_files[self.names[index]]))
         try:
             root = ElementTree.fromstring(path.read_bytes().removeprefix(BOM_UTF8).lstrip())
             for element in root.iter():
@@ -57,11 +59,11 @@ class VocAnnotations(Dataset):
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             raise SelsearchError(f"{path} is not a usable VOC annotation: {error}.") from error
         return AnnotatedImage(
-            index, self.ids[index], width, height, boxes, classes, ignored, np.zeros(len(boxes))
+            index, self.names[index], width, height, boxes, classes, ignored, np.zeros(len(boxes))
         )
 
     def masks(self, image: AnnotatedImage) -> Masks | None:
-        path = self.source / "SegmentationObject" / f"{image.id}.png"
+        path = self.path / "SegmentationObject" / to_path(f"{image.name}.png")
         if not path.is_file():
             return None
         try:
@@ -69,7 +71,7 @@ class VocAnnotations(Dataset):
                 numbers = np.asarray(file)
         except (OSError, SyntaxError, PIL.Image.DecompressionBombError) as error:
             raise SelsearchError(f"{path} cannot be read as a mask: {error}") from error
-        self.check_size(image, *file.size, what=f"its mask, {path},")
+        check_size(image, *file.size, self, what=f"its mask, {path},")
         void = numbers == VOID
         if numbers.ndim != 2 or ((numbers > len(image.boxes)) & ~void).any():
             raise SelsearchError(
@@ -79,34 +81,28 @@ class VocAnnotations(Dataset):
         masks = (numbers == number for number in range(1, len(image.boxes) + 1))
         return Masks((mask if mask.any() else None for mask in masks), void)
 
-    def image_path(self, index: int) -> Path:
-        """The image file, which lies in JPEGImages or else beside its XML file."""
-        folder, name = self._subfolder("JPEGImages"), self.names[index]
-        if name not in self._image_files:
-            raise SelsearchError(f"{folder} has no image for {name}.xml. Add it, or use a split.")
-        return folder / self._image_files[name]
+    def images(self) -> Listing:
+        """They lie in JPEGImages, or else beside the XML files."""
+        return list_images([self._subfolder("JPEGImages")])
 
-    @cached_property
-    def _image_files(self) -> dict[str, str]:
-        return dict(_files(self._subfolder("JPEGImages"), IMAGE_SUFFIXES))
+    def files(self) -> Iterator[Path | str]:
+        yield from map(self._xml_folder.locate, self._xml_files.values())
+        yield from self.path.glob("ImageSets/*/*.txt")
+        with suppress(SelsearchError):  # there may be none
+            yield from map(str, self.images())
+        yield from self.path.glob("SegmentationObject/*.png")
 
     def _subfolder(self, name: str) -> Path:
-        there = (self.source / spelling for spelling in (name, name.lower()))
-        return next((folder for folder in there if folder.is_dir()), self.source)
+        there = (self.path / spelling for spelling in (name, name.lower()))
+        return next((folder for folder in there if folder.is_dir()), self.path)
 
     def _split(self, split: str) -> list[str]:
-        lists = self.source / "ImageSets"
+        lists = self.path / "ImageSets"
         path = lists / f"{split}.txt" if "/" in split else lists / "Main" / f"{split}.txt"
         if not path.is_file():
             stems = sorted(one.stem for one in path.parent.glob("*.txt") if "_" not in one.stem)
             raise UsageError(f"There is no {path}. Splits there: {', '.join(stems) or 'none'}.")
-        text = path.read_text("utf-8-sig", "surrogateescape")
-        lines = [line.strip() for line in text.splitlines() if line.strip()]
-        # VOC's lists for one class end each line with a label.
-        ids = [one if one in self._xml_files else re.sub(r"\s+-?\d+$", "", one) for one in lines]
-        ids = list(dict.fromkeys(ids))
-        if not ids:
-            raise SelsearchError(f"{path} lists no images. Choose another split.")
+        ids = list(dict.fromkeys(read_list(path, self._xml_files.__contains__)))
         known = list(self._xml_files)
         matches = match_names(ids, known, self._xml_folder)
         if None in matches:
@@ -115,17 +111,6 @@ class VocAnnotations(Dataset):
                 f"{self._xml_folder}. A split is UTF-8 text with one image id a line."
             )
         return [known[index] for index in matches if index is not None]
-
-
-def _files(folder: Path, suffixes: frozenset[str]) -> Iterator[tuple[str, str]]:
-    """The relative path of each such file that is not hidden, without and with its suffix."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        for name in sorted(names):
-            stem, suffix = os.path.splitext(name)
-            if suffix.lower() in suffixes and not name.startswith("."):
-                yield prefix + stem, prefix + name
 
 
 def _text(parent: ElementTree.Element | None, tag: str, default: str | None = None) -> str:

@@ -1,12 +1,18 @@
 """The `selsearch` command. Each subcommand is the `command` of the module with its name."""
 
 import errno
+import json
 import logging
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 import click
 
+from selsearch_cli._support.text import printable
 from selsearch_cli.errors import SelsearchError
 
 COMMANDS = (
@@ -28,20 +34,42 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
-    def invoke(self, ctx: click.Context) -> object:
+    def invoke(self, ctx: click.Context) -> None:
+        """Run a command, print the Outcome that it returns, and end with its exit status."""
         try:
-            return super().invoke(ctx)
+            with _sigterm_as_exit():
+                outcome = super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects
-        except (SelsearchError, OSError) as error:
-            click.echo(f"Error: {_explained(error)}", err=True)
+        except (SelsearchError, OSError, MemoryError) as error:
+            click.echo(f"Error: {printable(_explained(error))}", err=True)
             ctx.exit(getattr(error, "exit_status", 1))
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(INTERRUPTED)
+        if outcome:
+            if outcome.text:
+                click.echo(json.dumps(outcome.figures) if ctx.meta.get("json") else outcome.text)
+            outcome.log_failures(ctx.meta.get("allow_failures", False))
+            ctx.exit(outcome.exit_status(ctx.meta.get("allow_failures", False)))
+
+
+@contextmanager
+def _sigterm_as_exit() -> Iterator[None]:
+    """Python's default is to die at once, which would leave drafts behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _explained(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "Out of memory. Give the command more, or fewer images or boxes."
     if not isinstance(error, OSError) or not error.errno:
         return str(error)
     cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
@@ -53,7 +81,7 @@ class _Messages(logging.Handler):
         from tqdm import tqdm
 
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # keeps a progress bar whole
+        tqdm.write(prefix + printable(record.getMessage()), file=sys.stderr)  # keeps a bar whole
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

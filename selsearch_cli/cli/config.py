@@ -1,6 +1,10 @@
 """`selsearch config`"""
 
+from pathlib import Path
+
 import click
+
+from selsearch_cli.config import DEFAULT_PRESET, load_config, preset_summaries
 
 
 @click.command("config")
@@ -13,13 +17,8 @@ def command(preset: str | None) -> None:
       selsearch config
       selsearch config fast > mine.yaml
     """
-    from selsearch_cli import config
-    from selsearch_cli._support import checked_yaml
-
     if preset:
-        config.load_config(preset)
-        click.echo(checked_yaml.find_config(preset, config.PRESETS).read_bytes(), nl=False)
-        return
-    for name in checked_yaml.preset_names(config.PRESETS):
-        summary = (config.PRESETS / f"{name}.yaml").read_text("utf-8").splitlines()[0].lstrip("# ")
-        click.echo(f"{name:10}{summary}{' (default)' * (name == config.DEFAULT_PRESET)}")
+        click.echo(Path(str(load_config(preset).file)).read_bytes(), nl=False)
+    else:
+        for name, summary in preset_summaries().items():
+            click.echo(f"{name:10}{summary}{' (default)' * (name == DEFAULT_PRESET)}")

@@ -1,7 +1,7 @@
 """`selsearch info`"""
 
-import json
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -11,7 +11,7 @@ from selsearch_cli.cli import options
 @click.command("info")
 @click.argument("path", type=options.PATH, metavar="FILE.h5")
 @options.as_json
-def command(path: Path, as_json: bool) -> None:
+def command(path: Path) -> Any:
     """Show a proposals file's counts, settings and failed images.
 
     \b
@@ -19,8 +19,4 @@ def command(path: Path, as_json: bool) -> None:
       selsearch info proposals.h5
       selsearch info proposals.h5 --json | jq .failures
     """
-    from selsearch_cli.store.reader import open_proposals
-    from selsearch_cli.store.summary import describe, summarise
-
-    with open_proposals(path) as file:
-        click.echo(json.dumps(summarise(file), indent=2) if as_json else describe(file))
+    return options.call("store.summary.describe", file=options.opened(path))

@@ -1,6 +1,5 @@
 """`selsearch merge`"""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -15,7 +14,7 @@ from selsearch_cli.cli import options
 @options.allow_failures
 @click.option("--prune", is_flag=True, help="Drop images of an old output that the shards lack.")
 @options.overwrite
-def command(shards: tuple[Path, ...], output: Path, **how: Any) -> None:
+def command(**given: Any) -> Any:
     """Join the shards of a run into the file that one run would have made.
 
     Every shard must be given once, and all must have the same settings and listing. The output
@@ -25,7 +24,4 @@ def command(shards: tuple[Path, ...], output: Path, **how: Any) -> None:
     Example:
       selsearch merge shards/*.h5 -o proposals.h5
     """
-    from selsearch_cli.runs.merge import merge
-    from selsearch_cli.runs.run import Options
-
-    click.get_current_context().exit(merge(shards, output, Options(**how)))
+    return options.call("runs.merge.merge", **given)

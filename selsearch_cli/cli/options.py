@@ -1,44 +1,112 @@
 """Options that several commands take, so that each means the same everywhere."""
 
+import functools
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+from selsearch_cli.annotations.opening import FORMATS, open_annotations
+from selsearch_cli.config import given
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 
 
 class _OutputFile(click.Path):
-    """Checked at once, so that a long job does not fail at its end."""
-
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from selsearch_cli._support.files import check_writable
-
         if str(value) == "-" or str(value).endswith("/"):
             self.fail(f"'{value}' is not the name of a file. Give one.", param, ctx)
-        path: Any = super().convert(value, param, ctx)
-        check_writable(path)
-        return path
+        return super().convert(value, param, ctx)
+
+
+class _Images(click.Path):
+    """A folder, as the listing of its images."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return _list_images([super().convert(value, param, ctx)])
 
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 PATH = click.Path(path_type=Path)
 OUTPUT_FILE = _OutputFile(dir_okay=False, path_type=Path)
+IMAGES = _Images(exists=True, path_type=Path)
 
 
-def output(help: str, type: click.Path = OUTPUT_FILE) -> Callable[[Command], Command]:
+def call(function: str, **arguments: Any) -> Any:
+    """Call "module.function" of the library with the arguments that the user gave.
+
+    The module is imported only now, so that `--help` stays quick.
+    """
+    module, _, name = function.rpartition(".")
+    return getattr(import_module(f"selsearch_cli.{module}"), name)(**given(**arguments))
+
+
+def _joined(name: str, make: Callable[..., Any], names: list[str], *parts: Decorator) -> Decorator:
+    """Options that reach the command as one argument, `name`. `make` takes them by `names`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def joining(**arguments: Any) -> Any:
+            made = make(**{one: arguments.pop(one) for one in names})
+            return command(**arguments, **{name: made})
+
+        decorated: Command = joining
+        for part in reversed(parts):
+            decorated = part(decorated)
+        return decorated
+
+    return decorate
+
+
+def _list_images(inputs: Any, image_list: Path | None = None) -> Any:
+    return call("sources.listing.list_images", inputs=inputs, image_list=image_list)
+
+
+def opened(path: Path | None, images: Path | None = None) -> Any:
+    """A proposals file that stays open until the command ends, or None."""
+    file = path and call("store.reader.open_proposals", path=path, images=images)
+    return file if file is None else click.get_current_context().with_resource(file)
+
+
+def _noted(name: str, key: str, help: str) -> Decorator:
+    """A flag on how an Outcome is shown, which the library function never sees."""
+
+    def note(context: click.Context, _option: click.Parameter, value: bool) -> None:
+        context.meta[key] = value
+
+    return click.option(name, is_flag=True, expose_value=False, callback=note, help=help)
+
+
+def annotations(required: bool = True) -> Decorator:
+    def opening(split: str | None, **paths: Path | None) -> Any:
+        wanted = required or split or any(paths.values())
+        return open_annotations(split=split, **paths) if wanted else None
+
+    each_format = (
+        click.option(
+            f"--{name}", type=PATH, metavar=one.metavar, help=f"Annotations: {one.description}."
+        )
+        for name, one in FORMATS.items()
+    )
+    split = click.option("--split", metavar="NAME", help="Only this split of them, such as val.")
+    return _joined("annotations", opening, ["split", *FORMATS], *each_format, split)
+
+
+def output(help: str, type: click.Path = OUTPUT_FILE) -> Decorator:
     return click.option("-o", "--output", type=type, required=True, help=help)
 
 
-def config(help: str, default: str) -> Callable[[Command], Command]:
+def config(help: str, default: str) -> Decorator:
     return click.option(
         "-c", "--config", metavar="PRESET|FILE", default=default, show_default=True, help=help
     )
 
 
-def max_images(default: int) -> Callable[[Command], Command]:
+def max_images(default: int) -> Decorator:
     return click.option(
         "--max-images", metavar="N", type=click.IntRange(min=5), default=default, show_default=True,
         help="Use at most this many images, drawn at random.",
@@ -47,7 +115,7 @@ def max_images(default: int) -> Callable[[Command], Command]:
 
 inputs = click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="INPUT...")
 image_list = click.option(
-    "--list", "image_list", type=FILE, help="Only these images: one path or id a line."
+    "--list", "image_list", type=FILE, help="Only these images: one path or id per line."
 )
 jobs = click.option(
     "-j", "--jobs", metavar="N", type=click.IntRange(min=1),
@@ -60,16 +128,26 @@ seed = click.option(
     "--seed", metavar="N", type=click.IntRange(0, 2**32 - 1),
     help="Seed of random choices.  [default: 0]",
 )  # fmt: skip
-voc = click.option("--voc", type=FOLDER, help="Annotations: a PASCAL VOC folder.")
-coco = click.option("--coco", type=FILE, help="Annotations: a COCO JSON file.")
+listing = _joined("images", _list_images, ["inputs", "image_list"], inputs, image_list)
+moved_images = click.option(
+    "--images", type=FOLDER, help="The folder of the images, if it has moved."
+)
+proposals_file = _joined(
+    "file",
+    opened,
+    ["path", "images"],
+    click.argument("path", type=PATH, metavar="FILE.h5"),
+    moved_images,
+)
+plot = click.option("--plot", type=OUTPUT_FILE, help="Draw the curves into this picture.")
 include_ignored = click.option(
     "--difficult", "--crowd", "include_ignored", is_flag=True,
     help="Count difficult and crowd objects too.",
 )  # fmt: skip
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead.")
+as_json = _noted("--json", "json", "Print one JSON object instead.")
 overwrite = click.option(
     "--overwrite", is_flag=True, help="Replace an output of another kind or other settings."
 )
-allow_failures = click.option(
-    "--allow-failures", is_flag=True, help="Exit with 0, not 3, while failed images are few."
+allow_failures = _noted(
+    "--allow-failures", "allow_failures", "Exit with 0, not 3, while failed images are few."
 )

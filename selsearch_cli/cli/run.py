@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from selsearch_cli.cli import options
-from selsearch_cli.config import DEFAULT_PRESET, RANKS, load_config
+from selsearch_cli.config import DEFAULT_PRESET, RANKS, given, load_config
 
 
 def _shard(_context: click.Context, _option: click.Option, text: str | None) -> Any:
@@ -48,7 +48,6 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
 @options.overwrite
 def command(
     inputs: tuple[Path, ...],
-    output: Path,
     config: str,
     top: int | None,
     seed: int | None,
@@ -59,7 +58,7 @@ def command(
     image_list: Path | None,
     shard: tuple[int, int] | None,
     **how: Any,
-) -> None:
+) -> Any:
     """Find ranked boxes and regions in images, and store them in one HDF5 file.
 
     An INPUT is a folder, searched recursively, or an image. Repeat the command to carry on after
@@ -73,23 +72,12 @@ def command(
       selsearch run VOC2007/JPEGImages --list VOC2007/ImageSets/Main/val.txt -o val.h5
       selsearch run imagenet/ --list train.txt --shard 3/64 -o shards/3.h5
     """
-    from dataclasses import replace
-
-    from selsearch_cli._support.guard import check_not_input
-    from selsearch_cli.runs.run import Options, run
-    from selsearch_cli.sources.listing import list_images
-    from selsearch_cli.sources.shards import Shard
-
-    settings = load_config(
-        config,
-        top=top,
-        seed=seed,
-        rank=rank or ("learned" if model else None),
-        model=model,
-        regions=False if no_regions else None,
+    changes = given(
+        top=top, seed=seed, rank=rank, model=model, regions=False if no_regions else None
     )
-    if full_resolution:
-        settings = replace(settings, max_megapixels=None)
-    check_not_input(output, [*inputs, image_list, config, settings.model_path])
-    listing = list_images(inputs, image_list, Shard(*shard) if shard else None)
-    click.get_current_context().exit(run(listing, settings, output, Options(**how)))
+    search = load_config(config, **changes, **({"max_megapixels": None} if full_resolution else {}))
+    images = options.call(
+        "sources.listing.list_images", inputs=inputs, image_list=image_list, shard=shard
+    )
+    allowed = click.get_current_context().meta["allow_failures"]
+    return options.call("runs.run.run", images=images, config=search, allow_failures=allowed, **how)

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.annotations.base import Dataset
+from selsearch_cli._support.text import table
+from selsearch_cli.annotations.base import Annotations
+from selsearch_cli.annotations.examples import Example
+from selsearch_cli.annotations.pairing import pair
 from selsearch_cli.detector.detections import DetectionFile
-from selsearch_cli.detector.kernels import warm_up
 from selsearch_cli.detector.model import Detections, Detector
 from selsearch_cli.detector.precision import (
     Curve,
@@ -22,14 +24,14 @@ from selsearch_cli.detector.precision import (
     judge,
     mean_precision,
 )
-from selsearch_cli.detector.samples import Loader, Sample
+from selsearch_cli.detector.proposer import Proposer
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.parallel.pool import IMAGE_TIMEOUT, map_each
-from selsearch_cli.store.reader import ProposalFile
+from selsearch_cli.sources.mapping import ImageMapper
 
 log = logging.getLogger(__name__)
 
 COUNTS = (0, 10, 30, 100, 300, 500, 1000, 2000, 3000, 5000, 10_000)
+_RULES = (False, True)  # 11 points, then all points
 _NOTHING = Detections(np.empty((0, 4)), np.empty(0, np.int32), np.empty(0))
 
 
@@ -51,50 +53,49 @@ class Assessment(NamedTuple):
             "objects": {name: curve.n_objects for name, curve in self.curves.items()},
         }
 
-    def table(self) -> str:
-        rows = [("", "objects", "AP (11 points)", "AP (all points)")]
+    def text(self) -> str:
+        rows = [["", "objects", "AP (11 points)", "AP (all points)"]]
         for name, curve in self.curves.items():
-            shown = name if name.isprintable() else ascii(name)
-            figures = curve.average(), curve.average(all_points=True)
-            rows.append((shown, f"{curve.n_objects:,}", f"{figures[0]:.3f}", f"{figures[1]:.3f}"))
-        means = mean_precision(self.curves), mean_precision(self.curves, all_points=True)
-        rows.append(("mean", "", f"{means[0]:.3f}", f"{means[1]:.3f}"))
-        width = max(len(row[0]) for row in rows)
-        return "\n".join(f"{a:{width}}  {b:>7}  {c:>14}  {d:>15}" for a, b, c, d in rows)
+            rows.append(
+                [name, f"{curve.n_objects:,}", *(f"{curve.average(rule):.3f}" for rule in _RULES)]
+            )
+        rows.append(["mean", "", *(f"{mean_precision(self.curves, rule):.3f}" for rule in _RULES)])
+        return table(rows)
 
 
-def assess(file: DetectionFile, dataset: Dataset, wanted: Sequence[str] = ()) -> Assessment:
-    """Score the classes `wanted` (default: all annotated ones) on every image of the dataset."""
-    images = list(dataset)
+def assess(file: DetectionFile, annotations: Annotations, wanted: Sequence[str] = ()) -> Assessment:
+    """Score the classes `wanted` (default: all annotated ones) on every annotated image."""
+    images = list(annotations)
     n_objects = count_objects(images)
     classes = _scored_classes(n_objects, wanted or sorted(+n_objects), strict=True)
     relabel = _class_of_each_label(file, classes, n_objects)
     classes.append("")  # for detections of other classes
-    found = [one._replace(labels=relabel[one.labels]) for one in _by_annotated_image(file, dataset)]
+    positions = pair(file, annotations)
+    if len(positions) < len(images):
+        log.warning(
+            "%d of %d annotated images have no detection, so their objects count as missed.",
+            len(images) - len(positions), len(images),
+        )  # fmt: skip
+    found = [file.found[positions[i]] if i in positions else _NOTHING for i in range(len(images))]
+    found = [one._replace(labels=relabel[one.labels]) for one in found]
     judged = [judge(image, one, classes) for image, one in zip(images, found, strict=True)]
     return Assessment(classes, found, judged, curves(judged, classes, n_objects))
 
 
 def by_proposal_count(
-    detector: Detector, samples: Sequence[Sample], stored: ProposalFile | None, jobs: int | None
+    detector: Detector, examples: Sequence[Example], proposer: Proposer, mapper: ImageMapper
 ) -> list[dict[str, float]]:
     """Section 5.5: 11-point mAP with each image's first n proposals, and its true boxes too."""
-    n_objects = count_objects(sample.objects for sample in samples if sample.objects)
-    _scored_classes(n_objects, detector.classes, strict=False)
-    results = map_each(
-        partial(_judge_counts, detector, Loader(detector.config, stored)),
-        samples,
-        jobs=jobs,
-        label="Detecting",
-        timeout=IMAGE_TIMEOUT,
-        prepare=partial(warm_up, detector.config, stored is None),
-    )
-    n_boxes, *by_count = zip(*results, strict=True)
+    _scored_classes(count_objects(one.objects for one in examples), detector.classes, strict=False)
+    judge_counts = partial(_judge_counts, detector, proposer)
+    judged = list(mapper.map(judge_counts, examples, "Detecting", prepare=proposer.warm_up))
+    n_objects = count_objects(example.objects for example, _ in judged)
+    n_boxes, *by_count = zip(*(result for _, result in judged), strict=True)
     points = []
     for count, pairs in zip((*COUNTS, max(n_boxes)), by_count, strict=True):
         alone, with_truth = (
-            mean_precision(curves(judged, detector.classes, n_objects))
-            for judged in zip(*pairs, strict=True)
+            mean_precision(curves(by_image, detector.classes, n_objects))
+            for by_image in zip(*pairs, strict=True)
         )
         mean = float(np.minimum(n_boxes, count).mean())
         points.append({"proposals": mean, "map": alone, "map_with_truth": with_truth})
@@ -103,17 +104,16 @@ def by_proposal_count(
     return points
 
 
-def _judge_counts(detector: Detector, load: Loader, sample: Sample) -> list[Any]:
+def _judge_counts(detector: Detector, proposer: Proposer, example: Example) -> list[Any]:
     """The number of proposals; then, for each count and for all, results without and with truth."""
-    assert sample.objects
-    pixels, proposals = load(sample)
-    n_true = len(sample.objects.boxes)
-    boxes = np.vstack([np.rint(sample.objects.boxes).astype(np.int32), proposals])
-    scores = detector.scores(pixels, boxes)
+    pixels, proposals = proposer(example.image)
+    n_true = len(example.objects.boxes)
+    boxes = np.vstack([np.rint(example.objects.boxes).astype(np.int32), proposals])
+    scores = detector.scores(example.checked(pixels), boxes)
     counts = [min(count, len(proposals)) for count in (*COUNTS, len(proposals))]
     pairs = {
         count: [
-            judge(sample.objects, detector.select(boxes[rows], scores[rows]), detector.classes)
+            judge(example.objects, detector.select(boxes[rows], scores[rows]), detector.classes)
             for rows in (slice(n_true, n_true + count), slice(n_true + count))
         ]
         for count in set(counts)
@@ -154,27 +154,3 @@ def _class_of_each_label(
         )  # fmt: skip
     places = {name: place for place, name in enumerate(classes)}
     return np.array([places.get(name, len(classes)) for name in names], np.int32)
-
-
-def _by_annotated_image(file: DetectionFile, dataset: Dataset) -> list[Detections]:
-    names = list(file.by_image)
-    matches = dataset.match(names)
-    found = {
-        i: file.by_image[name] for name, i in zip(names, matches, strict=True) if i is not None
-    }
-    if names and not found:
-        raise SelsearchError(
-            f"{file.path} has images like {names[0]!r}, but the annotations have "
-            f"{dataset.names[0]!r}. Give the annotations, and the --split, of those images."
-        )
-    if len(found) < len(names):
-        log.warning(
-            "%d images, such as %s, are not in the annotations or the split, and are left out.",
-            len(names) - len(found), names[matches.index(None)],
-        )  # fmt: skip
-    if len(found) < len(dataset):
-        log.warning(
-            "%d of %d annotated images have no detection, so their objects count as missed.",
-            len(dataset) - len(found), len(dataset),
-        )  # fmt: skip
-    return [found.get(index, _NOTHING) for index in range(len(dataset))]

@@ -1,7 +1,7 @@
 """The settings of a detector. configs/detector/default.yaml explains each."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,7 @@ class DetectorConfig:
     suppression: float
     voting: float | None
     seed: int
+    file: Path | None = field(default=None, compare=False)
 
     @property
     def dimensions(self) -> int:
@@ -56,7 +57,8 @@ class DetectorConfig:
 
     def to_yaml(self) -> str:
         """Every setting, the search's too: a preset of a later release may differ."""
-        values = asdict(self) | {"proposals": yaml.safe_load(self.proposals.to_yaml())}
+        values = asdict(self) | {"proposals": self.proposals.as_dict()}
+        del values["file"]
         return yaml.safe_dump(values, sort_keys=False, default_flow_style=None)
 
 
@@ -65,7 +67,7 @@ def load_detector_config(source: str | Path = "default", **changes: Any) -> Dete
     values: dict[str, Any] = {}
     for path in (PRESETS / "default.yaml", checked_yaml.find_config(source, PRESETS)):
         values |= _checked(checked_yaml.read_yaml(path), str(path), path.parent)
-    return _consistent(values | _checked(changes, "options", Path()), str(source))
+    return _consistent(values | _checked(changes, "options", Path()) | {"file": path}, str(source))
 
 
 def parse_detector_config(text: str, source: str) -> DetectorConfig:
@@ -99,7 +101,7 @@ def _consistent(values: dict[str, Any], source: str) -> DetectorConfig:
     if config.words % config.branches:
         problem = f"'words' ({config.words}) must be a multiple of 'branches' ({config.branches})"
     elif config.mirror and config.branches % 2:
-        problem = "'mirror' pairs the branches, so 'branches' must be even"
+        problem = "'mirror' pairs the branches, so 'branches' must be even, or 'mirror' false"
     elif config.dimensions > MAX_DIMENSIONS:
         problem = f"over {MAX_DIMENSIONS:,} dimensions. Use fewer words, descriptors or cells"
     else:

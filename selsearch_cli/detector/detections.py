@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,73 +12,65 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from selsearch_cli._support.files import atomic_write
-from selsearch_cli.detector.kernels import warm_up
-from selsearch_cli.detector.model import Detections, Detector
-from selsearch_cli.detector.samples import Loader, Sample
-from selsearch_cli.errors import SelsearchError
-from selsearch_cli.parallel.pool import IMAGE_TIMEOUT, Failure, try_each
+from selsearch_cli._support.guard import Kind, check_output
+from selsearch_cli._support.json_stream import Encoded, write_json
+from selsearch_cli._support.text import count
+from selsearch_cli.detector.model import DEFAULT_TOP, Detections, Detector, load_detector
+from selsearch_cli.detector.proposer import Proposer
+from selsearch_cli.errors import MALFORMED, SelsearchError
+from selsearch_cli.parallel.outcome import Outcome
 from selsearch_cli.sources.listing import Listing
-from selsearch_cli.sources.matching import match_names
+from selsearch_cli.sources.mapping import ImageMapper
+from selsearch_cli.sources.source import SourceImage
 from selsearch_cli.store.reader import ProposalFile
-from selsearch_cli.store.summary import count
 
 log = logging.getLogger(__name__)
 
-OPENING = b"[ \n"  # of every file that we write: it tells ours from a user's other JSON
+_MARK = b" \n\t\n"
+DETECTIONS = Kind.starting_with("a file of detections", _MARK)
 MAX_BYTES = 1 << 30
 
 
 class DetectionFile(NamedTuple):
     path: Path
     classes: list[str]
-    by_image: dict[str, Detections]
+    names: list[str]
+    found: list[Detections]
+    source: None = None  # it does not say where its images are
+
+    def __str__(self) -> str:
+        return str(self.path)
 
 
-def listed_samples(listing: Listing, stored: ProposalFile | None) -> list[Sample]:
-    positions: Sequence[int | None] = [None] * len(listing)
-    if stored is not None:
-        positions = match_names(listing.names, stored.names, stored.path)
-        if None in positions:
-            raise SelsearchError(
-                f"{stored.path} has no proposals for {listing.names[positions.index(None)]}. "
-                "Add them with `selsearch run`, or leave out --proposals."
-            )
-    return list(map(Sample, listing.names, listing.paths, [None] * len(listing), positions))
+def run_detector(
+    model: str | Path,
+    images: Listing,
+    output: str | Path,
+    *,
+    top: int = DEFAULT_TOP,
+    min_score: float = -math.inf,
+    proposals: ProposalFile | None = None,
+    jobs: int | None = None,
+    overwrite: bool = False,
+) -> Outcome:
+    """Write a JSON list of the detections in `images`, as ``selsearch detector run`` does."""
+    output, detector, mapper = Path(output), load_detector(model), ImageMapper(jobs)
+    check_output(output, DETECTIONS, [Path(model), images, proposals], overwrite)
+    proposer = Proposer(detector.config, proposals, images)
+    detect = partial(_entries, detector, proposer, top, min_score)
+    counts = []
 
+    def entries() -> Iterator[Encoded]:
+        for _, found in mapper.map(detect, images, "Detecting", prepare=proposer.warm_up):
+            counts.append(len(found))
+            yield from map(Encoded, found)
 
-def write_detections(
-    detector: Detector,
-    samples: Sequence[Sample],
-    output: Path,
-    stored: ProposalFile | None,
-    top: int,
-    min_score: float | None,
-    jobs: int | None,
-) -> dict[str, str]:
-    """Write a line for each detection. Returns why each failed image did, by name."""
-    outcomes = try_each(
-        partial(_lines, detector, Loader(detector.config, stored), top, min_score),
-        samples,
-        jobs=jobs,
-        label="Detecting",
-        timeout=IMAGE_TIMEOUT,
-        prepare=partial(warm_up, detector.config, stored is None),
+    with atomic_write(output) as draft:
+        write_json(draft, entries(), _MARK)
+    log.info(
+        "Wrote %s: %s in %s.", output, count(sum(counts), "detection"), count(len(counts), "image")
     )
-    failures, n_written = {}, 0
-    with atomic_write(output) as draft, draft.open("wb") as file:
-        file.write(OPENING)
-        for sample, outcome in outcomes:
-            if isinstance(outcome, Failure):
-                failures[sample.name] = outcome.reason
-            elif outcome:
-                file.write(b",\n" * (n_written > 0) + ",\n".join(outcome).encode())
-                n_written += len(outcome)
-        if len(failures) == len(samples):
-            raise SelsearchError(f"Every image failed. {failures[samples[0].name]}")
-        file.write(b"\n]\n")
-    sizes = count(n_written, "detection"), count(len(samples) - len(failures), "image")
-    log.info("Wrote %s: %s in %s.", output, *sizes)
-    return failures
+    return mapper.outcome(len(images))
 
 
 def read_detections(path: Path) -> DetectionFile:
@@ -96,33 +88,32 @@ def read_detections(path: Path) -> DetectionFile:
             where = f"in entry {number}, "
             label = labels.setdefault(_text(entry["label"]), len(labels))
             rows[_text(entry["image"])].append([*_numbers(entry), label])
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+    except MALFORMED as error:
         cause = f"there is no {error}" if isinstance(error, KeyError) else error
         raise SelsearchError(
             f"{path} is not a file of detections: {where}{cause}. "
             "Give the output of `selsearch detector run`."
         ) from error
-    tables = {name: np.array(sorted(own, key=lambda row: -row[4])) for name, own in rows.items()}
-    by_image = {
-        name: Detections(table[:, :4], table[:, 5].astype(np.int32), table[:, 4])
-        for name, table in tables.items()
-    }
-    return DetectionFile(path, list(labels), by_image)
+    tables = (np.array(sorted(own, key=lambda row: -row[4])) for own in rows.values())
+    found = [
+        Detections(table[:, :4], table[:, 5].astype(np.int32), table[:, 4]) for table in tables
+    ]
+    return DetectionFile(path, list(labels), list(rows), found)
 
 
-def _lines(
-    detector: Detector, load: Loader, top: int, min_score: float | None, sample: Sample
+def _entries(
+    detector: Detector, proposer: Proposer, top: int, min_score: float, image: SourceImage
 ) -> list[str]:
-    found = detector.detect(*load(sample), top)
+    found = detector.detect(*proposer(image), top)
     entries = (
         {
-            "image": sample.name,
+            "image": image.name,
             "label": detector.classes[label],
             "score": round(score, 6),
             "box": box,
         }
         for box, label, score in zip(*(column.tolist() for column in found), strict=True)
-        if min_score is None or score >= min_score
+        if score >= min_score
     )
     return list(map(json.dumps, entries))
 

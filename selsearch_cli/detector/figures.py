@@ -2,23 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from selsearch_cli.annotations.examples import Example
 from selsearch_cli.detector.assessment import Assessment
 from selsearch_cli.detector.detections import DetectionFile
 from selsearch_cli.detector.precision import HIT, IGNORED, MISS, Curve, mean_precision
-from selsearch_cli.errors import SelsearchError
-from selsearch_cli.images import read_image
 from selsearch_cli.sources.listing import Listing
-from selsearch_cli.sources.matching import match_names
+from selsearch_cli.sources.matching import find_entries
 from selsearch_cli.view import drawing
 from selsearch_cli.view.plots import MAX_CLASSES, as_picture, literal
 
-BEST_A_CLASS = 6
+BEST_PER_CLASS = 6
 PLAUSIBLE_SCORE = -0.2
 _INKS = {HIT: drawing.GREEN, MISS: drawing.RED, IGNORED: drawing.WHITE}
 
@@ -44,7 +42,7 @@ def precision_plot(curves: dict[str, Curve]) -> Image.Image:
 def proposal_count_plot(points: Sequence[dict[str, float]]) -> Image.Image:
     """The paper's Figure 9."""
     figure = Figure(figsize=(7, 4.5), dpi=110, layout="constrained")
-    axes = figure.add_subplot(xlabel="Proposals an image", ylabel="11-point mAP")
+    axes = figure.add_subplot(xlabel="Proposals per image", ylabel="11-point mAP")
     counts = [point["proposals"] for point in points]
     for key, label in (("map_with_truth", "With the true boxes"), ("map", "Proposals alone")):
         axes.plot(counts, [point[key] for point in points], marker="o", label=label)
@@ -54,44 +52,40 @@ def proposal_count_plot(points: Sequence[dict[str, float]]) -> Image.Image:
     return as_picture(figure)
 
 
-def best_by_class(assessment: Assessment, paths: Sequence[Path]) -> Image.Image:
+def best_by_class(assessment: Assessment, examples: Sequence[Example]) -> Image.Image:
     """Each class's best-scoring detections: green if right, red if wrong, white if ignored."""
     labels, scores, outcomes = map(np.concatenate, zip(*assessment.judged, strict=True))
     boxes = np.vstack([found.boxes for found in assessment.found])
-    images = np.repeat(np.arange(len(paths)), [len(found.boxes) for found in assessment.found])
+    images = np.repeat(np.arange(len(examples)), [len(found.boxes) for found in assessment.found])
     order = np.argsort(-scores, kind="stable")
     pictures, captions = [], []
     for label, name in enumerate(assessment.classes[:-1][:MAX_CLASSES]):
-        best = order[labels[order] == label][:BEST_A_CLASS]
+        best = order[labels[order] == label][:BEST_PER_CLASS]
         for i in best:
-            canvas = drawing.Canvas(read_image(paths[images[i]]).pixels, 200)
+            canvas = drawing.Canvas(examples[images[i]].pixels(), 200)
             pictures.append(canvas.boxes(boxes[i], colours=_INKS[outcomes[i]]).picture)
             captions.append(f"{name[:16]} {scores[i]:.2f}")
-        pictures += [Image.new("RGB", (1, 1), drawing.WHITE)] * (BEST_A_CLASS - len(best))
-        captions += [""] * (BEST_A_CLASS - len(best))
-    return drawing.contact_sheet(pictures, captions, BEST_A_CLASS)
+        pictures += [Image.new("RGB", (1, 1), drawing.WHITE)] * (BEST_PER_CLASS - len(best))
+        captions += [""] * (BEST_PER_CLASS - len(best))
+    return drawing.contact_sheet(pictures, captions, BEST_PER_CLASS)
 
 
 def best_images(
     file: DetectionFile, listing: Listing, min_score: float | None, count: int
 ) -> Image.Image:
     """The `count` listed images whose best detections score highest, in a colour for each class."""
-    stored = list(file.by_image)
-    matches = zip(listing.names, match_names(listing.names, stored, file.path), strict=True)
-    found = {name: file.by_image[stored[i]] for name, i in matches if i is not None}
-    if not found:
-        raise SelsearchError(
-            f"{file.path} has no detection in any of these images, such as {listing.names[0]}. "
-            "Give the images that the detector ran on."
-        )
-    names = sorted(found, key=lambda name: -found[name].scores[0])[:count]
+    positions = find_entries(listing, file.names, file)
+    found = {position: file.found[index] for index, position in positions.items()}
+    shown = sorted(found, key=lambda position: -found[position].scores[0])[:count]
     pictures = []
-    for name in names:
-        least = min(PLAUSIBLE_SCORE, found[name].scores[0]) if min_score is None else min_score
-        boxes, labels, scores = (column[found[name].scores >= least] for column in found[name])
+    for position in shown:
+        least = min(PLAUSIBLE_SCORE, found[position].scores[0]) if min_score is None else min_score
+        boxes, labels, scores = (
+            column[found[position].scores >= least] for column in found[position]
+        )
         texts = [
             f"{file.classes[i][:30]} {score:.2f}" for i, score in zip(labels, scores, strict=True)
         ]
-        canvas = drawing.Canvas(read_image(listing.path(name)).pixels, 400 if names[1:] else 900)
+        canvas = drawing.Canvas(listing[position].pixels(), 400 if shown[1:] else 900)
         pictures.append(canvas.boxes(boxes, texts, list(map(drawing.colour, labels))).picture)
-    return drawing.contact_sheet(pictures, [name[-45:] for name in names])
+    return drawing.contact_sheet(pictures, [listing.names[position][-45:] for position in shown])

@@ -65,11 +65,30 @@ class Detector:
     def detect(
         self, image: Array, boxes: Array | None = None, top: int = DEFAULT_TOP
     ) -> Detections:
-        """The best `top` detections in an RGB or grey array, among `boxes` or its own proposals."""
-        pixels, config = as_rgb(image), self.config
-        if boxes is None:
-            boxes = api.propose(pixels, config.proposals, top=config.top, regions=False).boxes
-        boxes = np.asarray(boxes)
+        """Find objects in one image.
+
+        Parameters
+        ----------
+        image : array
+            Grey (height, width) or RGB (height, width, 3).
+        boxes : (m, 4) array, optional
+            The proposals to classify, as x0, y0, x1, y1. By default it searches for its own.
+        top : int
+            The most detections to return, after non-maximum suppression within each class.
+
+        Returns
+        -------
+        Detections
+            (n, 4) ``boxes``, (n,) ``labels`` that index `classes`, and (n,) ``scores``, best first.
+
+        Examples
+        --------
+        >>> from selsearch_cli.images import read_image
+        >>> load_detector("detector.h5").detect(read_image("photo.jpg").pixels, top=3).boxes.shape
+        (3, 4)
+        """
+        pixels = as_rgb(image)
+        boxes = search_boxes(pixels, self.config) if boxes is None else np.asarray(boxes)
         if boxes.shape[1:] != (4,) or not np.isfinite(boxes).all() or top < 1:
             raise UsageError("Give boxes as finite rows of x0, y0, x1, y1, and a top of 1 or more.")
         return self.select(boxes, self.scores(pixels, boxes), top)
@@ -84,7 +103,7 @@ class Detector:
         return self._pyramid.sums(maps, boxes, table, knot_scales) * class_scales + biases
 
     def select(self, boxes: Array, scores: Array, top: int = DEFAULT_TOP) -> Detections:
-        """The best `top` boxes and classes that no better box of their class suppresses."""
+        """The best `top` boxes and classes, after non-maximum suppression within each class."""
         flat, considered = scores.ravel(), 16 * top
         while True:
             least = (
@@ -102,7 +121,7 @@ class Detector:
         return self._voted(found, boxes, scores) if self.config.voting and len(kept) else found
 
     def _voted(self, found: Detections, boxes: Array, scores: Array) -> Detections:
-        """Move each detection to the mean of the boxes that it suppressed, weighted by score."""
+        """Box voting: move each detection to the mean of those it suppressed, weighted by score."""
         lead = np.maximum(found.scores[:, None] - scores.T[found.labels], 0)
         near = overlaps(found.boxes, boxes) > self.config.suppression
         votes = near * np.exp(-lead / self.config.voting)
@@ -130,8 +149,27 @@ class Detector:
             file.create_group("classifiers").update(unpadded._asdict())
 
 
+def search_boxes(pixels: Array, config: DetectorConfig) -> Array:
+    return api.propose(pixels, config.proposals, top=config.top, regions=False).boxes
+
+
 def load_detector(path: str | Path) -> Detector:
-    """Read a model that `selsearch detector train` wrote."""
+    """Read a model that ``selsearch detector train`` wrote.
+
+    Parameters
+    ----------
+    path : path
+
+    Returns
+    -------
+    Detector
+        Its ``classes`` are the names that it knows, and ``detect`` finds them.
+
+    Examples
+    --------
+    >>> len(load_detector("detector.h5").classes)
+    2
+    """
     with open_versioned(Path(path), KIND, FORMAT_VERSION) as file:
         try:
             config = parse_detector_config(file.attrs["config"], "its config")

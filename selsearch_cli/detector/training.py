@@ -3,7 +3,8 @@
 import hashlib
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,52 +13,61 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli._support.guard import in_the_way
+from selsearch_cli._support.files import claim, size_of
+from selsearch_cli._support.guard import Kind, check_output
 from selsearch_cli._support.hdf5 import software
-from selsearch_cli.annotations.base import AnnotatedImage
+from selsearch_cli._support.text import count
+from selsearch_cli.annotations.base import AnnotatedImage, Annotations
+from selsearch_cli.annotations.examples import Example, all_examples
 from selsearch_cli.detector import svm, words
 from selsearch_cli.detector.config import DetectorConfig
-from selsearch_cli.detector.examples import WordStore, first_examples, hard_negatives
-from selsearch_cli.detector.kernels import warm_up
-from selsearch_cli.detector.model import Classifiers, Detector, load_detector
+from selsearch_cli.detector.mining import WordStore, first_examples, hard_negatives
+from selsearch_cli.detector.model import KIND, Classifiers, Detector, load_detector
 from selsearch_cli.detector.precision import count_objects
-from selsearch_cli.detector.samples import Loader, Sample
+from selsearch_cli.detector.proposer import Proposer
 from selsearch_cli.detector.spatial_pyramid import SpatialPyramid
 from selsearch_cli.detector.stages import Stages
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.images import read_image
-from selsearch_cli.parallel.pool import IMAGE_TIMEOUT, Failure, map_each, try_each
+from selsearch_cli.parallel.outcome import Outcome
+from selsearch_cli.parallel.pool import map_each
 from selsearch_cli.parallel.progress import progress
-from selsearch_cli.runs.previous import claim
+from selsearch_cli.sources.listing import Listing
+from selsearch_cli.sources.mapping import ImageMapper
+from selsearch_cli.sources.source import UNKNOWN
 from selsearch_cli.store.reader import ProposalFile
-from selsearch_cli.store.summary import count
 
 log = logging.getLogger(__name__)
 
 CODEBOOK_IMAGES = 400
-DESCRIPTORS_A_WORD = 30
+DESCRIPTORS_PER_WORD = 30
 MAX_TABLE_BYTES = 2 << 30
 
 
-def train(
-    samples: Sequence[Sample],
+def train_detector(
+    annotations: Annotations,
+    output: str | Path,
     config: DetectorConfig,
-    output: Path,
     *,
+    images: Listing | None = None,
     classes: Sequence[str] = (),
-    stored: ProposalFile | None = None,
+    proposals: ProposalFile | None = None,
     jobs: int | None = None,
     overwrite: bool = False,
-) -> dict[str, str]:
-    """Write a model of `classes` (default: all). Returns why each image left out was, by name.
+) -> Outcome:
+    """Write a model of `classes` (default: all), as ``selsearch detector train`` does.
 
-    `samples` are from `annotated_samples`. With `stored` proposals, the model takes on their
-    search config, so that it later detects among the kind of boxes that it learned from.
+    With stored `proposals`, the model takes on their search config, so that it later detects among
+    the kind of boxes that it learned from.
     """
-    if stored is not None:
-        config = replace(config, proposals=stored.config)
-    images = [sample.objects for sample in samples if sample.objects]
-    names = _checked_classes(images, classes)
+    output, mapper = Path(output), ImageMapper(jobs)
+    check_output(
+        output, Kind.versioned(KIND), [annotations, images, proposals, config.file], overwrite
+    )
+    if proposals is not None:
+        config = replace(config, proposals=proposals.config)
+    samples = all_examples(images, annotations)
+    proposer = Proposer(config, proposals, [sample.image for sample in samples])
+    names = _checked_classes([sample.objects for sample in samples], classes)
     if config.dimensions * len(config.knots) * len(names) > MAX_TABLE_BYTES:
         raise SelsearchError(
             f"A model of {len(names):,} classes would be over {MAX_TABLE_BYTES >> 30} GB. "
@@ -65,20 +75,22 @@ def train(
         )
     with claim(output) as folder, threadpool_limits(1):
         if not overwrite:
-            _check_replaceable(output, config, names)
+            _check_same_settings(output, config, names)
         stages = Stages(folder, _fingerprint(samples, config, names), overwrite)
-        warm_up(config, search=stored is None, training=True)
-        codebooks = _codebooks(stages, samples, config, jobs)
-        store, failures = _words(stages, samples, Loader(config, stored), codebooks, jobs)
-        images = [image for image in images if samples[image.index].name not in failures]
+        proposer.warm_up(training=True)
+        codebooks = _codebooks(stages, samples, config, mapper)
+        store = _words(stages, samples, proposer, codebooks, mapper)
+        usable = [sample.objects for sample in samples if str(sample) not in mapper.failures]
         try:
-            _checked_classes(images, names)
+            _checked_classes(usable, names)
         except SelsearchError as error:
             stages.clear()
-            reason = next(iter(failures.values()))
-            raise SelsearchError(f"{len(failures):,} images failed. {reason} {error}") from None
+            reason = next(iter(mapper.failures.values()))
+            raise SelsearchError(
+                f"{len(mapper.failures):,} images failed. {reason} {error}"
+            ) from None
 
-        examples = first_examples(images, names, store, config)
+        examples = first_examples(usable, names, store, config)
         fit: dict[str, Array] = {}
         for number in range(config.rounds + 1):
             work = partial(_fit_classes, store, config, examples, fit, jobs)
@@ -86,7 +98,7 @@ def train(
             classifiers = Classifiers(*(fit[field] for field in Classifiers._fields))
             detector = Detector(config, names, codebooks, classifiers)
             if number < config.rounds:
-                work = partial(_mine, detector, store, images, jobs)
+                work = partial(_mine, detector, store, usable, jobs)
                 found = stages.run(f"Hard negatives {number + 1} of {config.rounds}", work)
                 examples = [
                     np.vstack([old, new[new[:, 0] != 0]])
@@ -101,9 +113,9 @@ def train(
                 )
         detector.save(output)
         stages.clear()
-    sizes = count(len(names), "class", "classes"), count(len(images), "image")
+    sizes = count(len(names), "class", "classes"), count(len(usable), "image")
     log.info("Wrote %s: %s from %s.", output, *sizes)
-    return failures
+    return mapper.outcome(len(samples))
 
 
 def _checked_classes(images: Sequence[AnnotatedImage], wanted: Sequence[str]) -> tuple[str, ...]:
@@ -121,12 +133,9 @@ def _checked_classes(images: Sequence[AnnotatedImage], wanted: Sequence[str]) ->
     return tuple(sorted(set(wanted or usable)))
 
 
-def _check_replaceable(output: Path, config: DetectorConfig, classes: tuple[str, ...]) -> None:
-    if output.exists() and output.stat().st_size:
-        try:
-            previous = load_detector(output)
-        except SelsearchError:
-            raise in_the_way(output, "a detector model") from None
+def _check_same_settings(output: Path, config: DetectorConfig, classes: tuple[str, ...]) -> None:
+    if size_of(output):
+        previous = load_detector(output)
         if (previous.config, previous.classes) != (config, classes):
             raise SelsearchError(
                 f"{output} is a detector with other settings or classes. "
@@ -134,32 +143,32 @@ def _check_replaceable(output: Path, config: DetectorConfig, classes: tuple[str,
             )
 
 
-def _fingerprint(samples: Sequence[Sample], config: DetectorConfig, classes: Sequence[str]) -> str:
+def _fingerprint(samples: Sequence[Example], config: DetectorConfig, classes: Sequence[str]) -> str:
     digest = hashlib.sha256(repr((software(), config.to_yaml(), classes)).encode())
-    for name, path, objects, _ in samples:
-        assert objects
-        size = path.stat().st_size if path.exists() else 0  # times change when data is staged anew
-        known = name, size, objects.classes, objects.boxes.tolist(), objects.ignored.tolist()
+    for image, objects, _ in progress(samples, len(samples), "Checking"):
+        content = UNKNOWN
+        with suppress(OSError):  # it fails later, by name
+            content = image.source.digest(image.name)
+        known = (
+            image.name,
+            content,
+            objects.classes,
+            objects.boxes.tolist(),
+            objects.ignored.tolist(),
+        )
         digest.update(ascii(known).encode())
     return digest.hexdigest()
 
 
 def _codebooks(
-    stages: Stages, samples: Sequence[Sample], config: DetectorConfig, jobs: int | None
+    stages: Stages, samples: Sequence[Example], config: DetectorConfig, mapper: ImageMapper
 ) -> tuple[words.Codebook, ...]:
     def learn(label: str) -> dict[str, Array]:
-        chosen = np.random.default_rng(config.seed).permutation(len(samples))[:CODEBOOK_IMAGES]
-        an_image = math.ceil(DESCRIPTORS_A_WORD * config.words / len(chosen))
-        items = [(index, samples[index].path) for index in chosen]
-        sample = partial(_sample_descriptors, config, an_image)
-        outcomes = [
-            outcome
-            for _, outcome in try_each(sample, items, jobs=jobs, label=label, timeout=IMAGE_TIMEOUT)
-        ]
-        drawn = [outcome for outcome in outcomes if not isinstance(outcome, Failure)]
-        if not drawn:
-            assert isinstance(outcomes[0], Failure)
-            raise SelsearchError(f"No image can be read. {outcomes[0].reason}")
+        order = np.random.default_rng(config.seed).permutation(len(samples))
+        chosen = [samples[index] for index in order[:CODEBOOK_IMAGES]]
+        per_image = math.ceil(DESCRIPTORS_PER_WORD * config.words / len(chosen))
+        draw = partial(_sample_descriptors, config, per_image)
+        drawn = [descriptors for _, descriptors in mapper.map(draw, chosen, label)]
         by_descriptor = progress(zip(*drawn, strict=True), len(drawn[0]), label, "codebook")
         return {
             f"{field} {index}": array
@@ -174,48 +183,42 @@ def _codebooks(
     )
 
 
-def _sample_descriptors(
-    config: DetectorConfig, n_points: int, item: tuple[int, Path]
-) -> list[Array]:
-    rng = np.random.default_rng([config.seed, item[0]])
-    return words.sample_descriptors(read_image(item[1]).pixels, config, n_points, rng)
+def _sample_descriptors(config: DetectorConfig, n_points: int, sample: Example) -> list[Array]:
+    rng = np.random.default_rng([config.seed, sample.objects.index])
+    return words.sample_descriptors(sample.image.pixels(), config, n_points, rng)
 
 
 def _words(
     stages: Stages,
-    samples: Sequence[Sample],
-    load: Loader,
+    samples: Sequence[Example],
+    proposer: Proposer,
     codebooks: Sequence[words.Codebook],
-    jobs: int | None,
-) -> tuple[WordStore, dict[str, str]]:
-    """Every image's word maps and proposals, and the reason for each image that has none."""
+    mapper: ImageMapper,
+) -> WordStore:
+    """Every image's word maps and proposals. Those that fail are noted in `mapper`."""
     path = stages.path("words.bin")
 
     def describe(label: str) -> dict[str, Array]:
-        reasons: list[str] = []
-
-        def described() -> Iterator[tuple[int, int, Array, Array] | None]:
-            work = partial(_describe, load, codebooks)
-            for _, outcome in try_each(
-                work, samples, jobs=jobs, label=label, timeout=IMAGE_TIMEOUT
-            ):
-                reasons.append(outcome.reason if isinstance(outcome, Failure) else "")
-                yield None if isinstance(outcome, Failure) else outcome
-
-        index = WordStore.write(path, described())
+        mapper.failures.clear()
+        described = mapper.map(partial(_describe, proposer, codebooks), samples, label)
+        index = WordStore.write(
+            path, len(samples), ((one.objects.index, *its) for one, its in described)
+        )
+        reasons = [mapper.failures.get(str(sample), "") for sample in samples]
         return {"index": index, "reasons": np.char.encode(reasons, errors="backslashreplace")}
 
     arrays = stages.run("Words", describe)
     reasons = zip(samples, arrays["reasons"], strict=True)
-    failures = {sample.name: reason.decode() for sample, reason in reasons if reason}
-    return WordStore(path, arrays["index"]), failures
+    mapper.failures = {str(sample): reason.decode() for sample, reason in reasons if reason}
+    return WordStore(path, arrays["index"])
 
 
 def _describe(
-    load: Loader, codebooks: Sequence[words.Codebook], sample: Sample
+    proposer: Proposer, codebooks: Sequence[words.Codebook], sample: Example
 ) -> tuple[int, int, Array, Array]:
-    pixels, boxes = load(sample)
-    return pixels.shape[1], pixels.shape[0], boxes, words.word_maps(pixels, codebooks, load.config)
+    pixels, boxes = proposer(sample.image)
+    maps = words.word_maps(sample.checked(pixels), codebooks, proposer.config)
+    return pixels.shape[1], pixels.shape[0], boxes, maps
 
 
 def _fit_classes(

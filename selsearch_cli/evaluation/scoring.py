@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.annotations.base import AnnotatedImage, Dataset
+from selsearch_cli.annotations.base import AnnotatedImage, Annotations
+from selsearch_cli.annotations.pairing import check_size, pair
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.evaluation import metrics
@@ -33,7 +34,7 @@ SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)
 class Scores:
     """The images that were scored, and their n objects.
 
-    By image: `names` as stored, `indices` in the dataset, `n_boxes`, and `n_proposals`, which
+    By image: `names` as stored, `indices` in the annotations, `n_boxes`, and `n_proposals`, which
     counts boxes or regions, whichever were scored.
     By object: `image` (a position in `names`), `classes`, `areas`, `boxes` (n, 4), `best` (its
     best overlap), `best_of_first` (n, len(COUNTS)), the same among the first boxes, and
@@ -103,7 +104,7 @@ class _Image(NamedTuple):
 
 def score_files(
     files: Sequence[ProposalFile],
-    dataset: Dataset,
+    annotations: Annotations,
     *,
     regions: bool = False,
     include_ignored: bool = False,
@@ -113,17 +114,17 @@ def score_files(
     for file in files:
         if regions and not file.config.regions:
             raise UsageError(f"{file.path} holds no regions. Make it again without --no-regions.")
-    positions = [_positions(file, dataset) for file in files]
+    positions = [pair(file, annotations) for file in files]
     names, indices, rows = [], [], []
     n_failed = n_maskless = 0
-    for image, name, found in _gathered(files, positions, dataset, regions):
+    for image, name, found in _gathered(files, positions, annotations, regions):
         searched = [one for one in found if not one.error]
         for one in searched:
-            dataset.check_size(image, one.width, one.height)
+            check_size(image, one.width, one.height, annotations)
         counted = ~image.ignored | include_ignored
         if not regions:
             rows.append(_score_boxes(image, counted, searched))
-        elif masks := dataset.masks(image):
+        elif masks := annotations.masks(image):
             rows.append(_score_regions(image, object_masks(masks, counted), searched))
         else:
             n_maskless += 1
@@ -135,19 +136,20 @@ def score_files(
     per_image = [len(row.best) for row in rows]
     if not sum(per_image):
         what = "object masks" if regions else "objects"
-        but = "" if include_ignored else f" ({dataset.ignored_as} ones aside)"
+        but = "" if include_ignored else f" ({annotations.ignored_as} ones aside)"
         raise SelsearchError(
-            f"{dataset.source} has no {what}{but} for the images of {label}. "
-            "Give annotations that do."
+            f"{annotations} has no {what}{but} for the images of {label}. Give annotations that do."
         )
     if n_maskless:
         log.warning("%s: images without masks are left out: %d.", label, n_maskless)
     if n_failed:
         log.warning("%s: the objects of failed images count as missed: %d.", label, n_failed)
-    n_unmatched = sum(len(file) - len(known) for file, known in zip(files, positions, strict=True))
+    n_unmatched = sum(
+        len(file) - len(set(known.values())) for file, known in zip(files, positions, strict=True)
+    )
     protocol = (
         f"Each object takes its best {'region, void pixels aside' if regions else 'box'}; "
-        f"{dataset.ignored_as} objects {'count' if include_ignored else 'are left out'}; "
+        f"{annotations.ignored_as} objects {'count' if include_ignored else 'are left out'}; "
         "recall at IoU >= 0.5; AR@n over IoU .50:.05:.95 "
         f"with the {'regions of the ' * regions}first n boxes."
     )
@@ -159,27 +161,11 @@ def score_files(
     )  # fmt: skip
 
 
-def _positions(file: ProposalFile, dataset: Dataset) -> dict[int, int]:
-    """The position in the file of each annotated image that it holds, by index in the dataset."""
-    matches = dataset.match(file.names)
-    positions = {index: position for position, index in enumerate(matches) if index is not None}
-    if matches and not positions:
-        raise SelsearchError(
-            f"No image in {file.path} is annotated in {dataset.source}: the file has names like "
-            f"{file.names[0]!r}, the annotations like {dataset.names[0]!r}. "
-            "Give the annotations of these images."
-        )
-    if len(positions) < len(matches):
-        log.warning(
-            "%s: %d of %d images, such as %s, match no annotation in %s and are left out.",
-            file.path, len(matches) - len(positions), len(matches),
-            file.names[matches.index(None)], dataset.source,
-        )  # fmt: skip
-    return positions
-
-
 def _gathered(
-    files: Sequence[ProposalFile], positions: list[dict[int, int]], dataset: Dataset, regions: bool
+    files: Sequence[ProposalFile],
+    positions: list[dict[int, int]],
+    annotations: Annotations,
+    regions: bool,
 ) -> Iterator[tuple[AnnotatedImage, str, list[Proposals]]]:
     """Each annotated image, with a stored name and its proposals in every file that has it."""
     names: dict[int, str] = {}
@@ -192,7 +178,7 @@ def _gathered(
     ]
     for index in progress(order, len(order), "Scoring", "image"):
         found = [next(scan) for known, scan in scans if index in known]
-        yield dataset[index], names[index], found
+        yield annotations[index], names[index], found
 
 
 def _score_boxes(image: AnnotatedImage, counted: Array, found: list[Proposals]) -> _Image:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from selsearch_cli._support.text import table
 from selsearch_cli.evaluation.scoring import Scores
 
 _SIZE_HEADINGS = {
-    "small": "Small objects (under 32x32 pixels)",
+    "small": "Small objects (under 32x32)",
     "medium": "Medium objects",
-    "large": "Large objects (from 96x96 pixels)",
+    "large": "Large objects (from 96x96)",
 }
 
 
@@ -22,25 +23,12 @@ def score_table(all_scores: Sequence[Scores]) -> str:
         {name: f"{value:.3f}" for name, value in summary["abo"].items()} for summary in summaries
     ]
 
-    rows = {heading: _rows(columns) for heading, columns in sections.items()}
-    rows[""].insert(0, ["", *(scores.label for scores in all_scores)])
-    every_row = [row for section in rows.values() for row in section]
-    first, *widths = (max(map(len, column)) for column in zip(*every_row, strict=True))
-    lines = [all_scores[0].protocol]
-    for heading, section in rows.items():
-        lines += ["", heading] if heading and section else [""] * bool(section)
-        for name, *cells in section:
-            lines.append("  ".join(["", name.ljust(first), *map(str.rjust, cells, widths)]))
-    return "\n".join(lines)
-
-
-def _rows(columns: list[dict[str, str]]) -> list[list[str]]:
-    names = dict.fromkeys(name for column in columns for name in column)
-    return [
-        # A class name is the user's text: it must not break a line or steer the terminal.
-        [name if name.isprintable() else ascii(name), *(one.get(name, "-") for one in columns)]
-        for name in names
-    ]
+    rows = [["", *(scores.label for scores in all_scores)]]
+    for heading, columns in sections.items():
+        names = dict.fromkeys(name for column in columns for name in column)
+        rows += [[""], [heading]] if heading and names else []
+        rows += [[f"  {name}", *(one.get(name, "-") for one in columns)] for name in names]
+    return f"{all_scores[0].protocol}\n\n{table(rows)}"
 
 
 def _overall(summary: dict[str, Any], unit: str) -> dict[str, str]:
@@ -48,7 +36,7 @@ def _overall(summary: dict[str, Any], unit: str) -> dict[str, str]:
         "images": f"{summary['images']:,}",
         "  of which failed": f"{summary['failed_images']:,}",
         "not annotated": f"{summary['unannotated_images']:,}",
-        f"{unit} an image": f"{summary['boxes_per_image']:,.1f}",
+        f"{unit} per image": f"{summary['boxes_per_image']:,.1f}",
         **_figures(summary),
     }
 

@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.annotations.base import Dataset
+from selsearch_cli._support.text import table
 from selsearch_cli.annotations.examples import Example
 from selsearch_cli.api import propose, warm_up
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.config import Config
 from selsearch_cli.evaluation.metrics import average_recall, best_of_first, mabo
-from selsearch_cli.parallel.pool import map_each
+from selsearch_cli.sources.mapping import ImageMapper
 
 
 class Trial(NamedTuple):
-    """Means an image. `ar` counts all boxes; `milliseconds` is CPU time on one core."""
+    """Means per image. `ar` counts all boxes; `milliseconds` is CPU time on one core."""
 
     boxes: float
     milliseconds: float
@@ -28,15 +28,13 @@ class Trial(NamedTuple):
     ar_1000: float
 
 
-def try_config(
-    config: Config, examples: Sequence[Example], dataset: Dataset, jobs: int | None
-) -> Trial:
-    outcomes = map_each(
-        partial(_try_on, config, dataset), examples, jobs=jobs, prepare=partial(warm_up, config)
+def try_config(config: Config, examples: Sequence[Example], mapper: ImageMapper) -> Trial:
+    tried = list(
+        mapper.map(partial(_try_on, config), examples, "", prepare=partial(warm_up, config))
     )
-    n_boxes, seconds, best_by_image = zip(*outcomes, strict=True)
+    n_boxes, seconds, best_by_image = zip(*(result for _, result in tried), strict=True)
     first_100, first_1000, best = np.concatenate(best_by_image).T
-    classes = np.concatenate([example.classes for example in examples])
+    classes = np.concatenate([example.objects.classes for example, _ in tried])
     return Trial(
         float(np.mean(n_boxes)),
         1000 * robust_mean(np.array(seconds)).item(),
@@ -46,20 +44,20 @@ def try_config(
 
 
 def comparison(
-    rivals: Mapping[str, Config], held_out: Sequence[Example], dataset: Dataset, jobs: int | None
+    rivals: Mapping[str, Config], held_out: Sequence[Example], mapper: ImageMapper
 ) -> str:
     """A table of two configs, and of the second's gain."""
-    trials = {name: try_config(config, held_out, dataset, jobs) for name, config in rivals.items()}
+    trials = {name: try_config(config, held_out, mapper) for name, config in rivals.items()}
     before, after = trials.values()
     trials["gain"] = Trial(*np.subtract(after, before))
-    width = max(map(len, trials))
-    headings = "".join(f"{one:>9}" for one in ("boxes", "ms", "MABO", "AR", "AR@100", "AR@1000"))
-    lines = [f"On {len(held_out)} held-out images:", " " * width + headings]
+    rows = [["", "boxes", "ms", "MABO", "AR", "AR@100", "AR@1000"]]
     for name, trial in trials.items():
         sign = "+" * (name == "gain")
-        cells = (f"{x:{sign}9.{n}f}" for x, n in zip(trial, (0, 1, 3, 3, 3, 3), strict=True))
-        lines.append(name.ljust(width) + "".join(cells))
-    return "\n".join(lines)
+        rows.append(
+            [name, *(f"{x:{sign}.{n}f}" for x, n in zip(trial, (0, 1, 3, 3, 3, 3), strict=True))]
+        )
+    n_tried = sum(str(example) not in mapper.failures for example in held_out)
+    return f"On {n_tried} held-out images:\n{table(rows)}"
 
 
 def robust_mean(seconds: Array) -> Array:
@@ -67,10 +65,10 @@ def robust_mean(seconds: Array) -> Array:
     return np.minimum(seconds, 4 * np.median(seconds, axis=0)).mean(axis=0)
 
 
-def _try_on(config: Config, dataset: Dataset, example: Example) -> tuple[int, float, Array]:
-    rgb = example.pixels(dataset)
+def _try_on(config: Config, example: Example) -> tuple[int, float, Array]:
+    rgb = example.pixels()
     started = time.thread_time()
     boxes = propose(rgb, config).boxes
     seconds = time.thread_time() - started
-    best = best_of_first(overlaps(example.boxes, boxes), (100, 1000, max(len(boxes), 1001)))
+    best = best_of_first(overlaps(example.objects.boxes, boxes), (100, 1000, max(len(boxes), 1001)))
     return len(boxes), seconds, best

@@ -1,9 +1,8 @@
 """Pickle, JSON, CSV, MATLAB and NumPy files, written with one image at a time in memory."""
 
-import json
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.json_stream import Pairs, write_json
 
 _PROTOCOL = 2  # the newest that Python 2, and so Detectron, can load
 _LIST_MEMO = 200  # the first place in the memo, beyond those that an array's opcodes use
@@ -26,12 +26,6 @@ class Container(NamedTuple):
 
     write: Callable[[Path, Any], None]
     opening: bytes | None
-
-
-class Pairs(NamedTuple):
-    """A dict whose items are made as they are written. An iterator stands for such a list."""
-
-    items: Iterable[tuple[Any, Any]]
 
 
 class Columns(NamedTuple):
@@ -107,31 +101,6 @@ def _array_opening(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
     return b"".join([*empty, pickle.MARK, *state])
 
 
-def _write_json(path: Path, value: Any) -> None:
-    with path.open("wb") as file:
-        file.write(_JSON_OPENING)
-        file.writelines(piece.encode() for piece in _json_pieces(value))
-        file.write(b"\n")
-
-
-def _json_pieces(value: Any) -> Iterator[str]:
-    """Strings in `value`, other than keys, are JSON already."""
-    if isinstance(value, Pairs):
-        yield "{"
-        for index, (key, item) in enumerate(value.items):
-            yield ",\n" * bool(index) + json.dumps(key) + ":"
-            yield from _json_pieces(item)
-        yield "}"
-    elif isinstance(value, Iterator):
-        yield "["
-        for index, item in enumerate(value):
-            yield ",\n" * bool(index)
-            yield from _json_pieces(item)
-        yield "]"
-    else:
-        yield value
-
-
 def _write_csv(path: Path, lines: Iterable[str]) -> None:
     with path.open("wb") as file:
         file.write(_CSV_OPENING)
@@ -155,7 +124,7 @@ def _write_npy_files(folder: Path, arrays: Pairs) -> None:
 
 
 PICKLE = Container(_write_pickle, _PICKLE_OPENING)
-JSON = Container(_write_json, _JSON_OPENING)
-CSV = Container(_write_csv, _CSV_OPENING)
+JSON = Container(partial(write_json, mark=_JSON_OPENING), _JSON_OPENING)
+CSV = Container(_write_csv, _CSV_OPENING + b'"')  # a copy saved by another program drops the quotes
 MAT = Container(_write_mat, _MAT_OPENING)
 NPYS = Container(_write_npy_files, None)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-
-TRANSPOSING = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+from selsearch_cli.annotations.pairing import TRANSPOSING
 
 
 def exclusive(boxes: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.json_stream import Encoded, Pairs
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.export.containers import (
     CSV,
@@ -18,7 +19,6 @@ from selsearch_cli.export.containers import (
     Cells,
     Columns,
     Container,
-    Pairs,
 )
 from selsearch_cli.export.conversions import exclusive, inclusive, matlab
 from selsearch_cli.export.slots import Key, Slot
@@ -39,7 +39,7 @@ class Image(NamedTuple):
 
     @property
     def json(self) -> str:
-        return f"[{_formatted('[%d,%d,%d,%d]', ',', self.boxes)}]"
+        return Encoded(f"[{_formatted('[%d,%d,%d,%d]', ',', self.boxes)}]")
 
 
 class Table(NamedTuple):
@@ -53,7 +53,7 @@ class Table(NamedTuple):
 class Format(NamedTuple):
     """`key` is what the loader finds an image by; None means by position. `frame` is the frame of
     the boxes: "stored" where the loader ignores EXIF, "annotated" where it opens no image.
-    `needs` names the options that can give the ids or the order."""
+    `needs` names the options that can give the ids or the order. `help` is for --help."""
 
     convert: Callable[[Array], Array]
     frame: Literal["displayed", "stored", "annotated"]
@@ -61,16 +61,17 @@ class Format(NamedTuple):
     needs: str
     container: Container
     layout: Callable[[Table], Any]
+    help: str
 
 
 def _any_id(slot: Slot) -> Key:
-    return str(slot.listed) if slot.coco_id is None else slot.coco_id
+    return slot.id
 
 
 def _number_id(slot: Slot) -> Key:
-    if slot.coco_id is not None:
-        return slot.coco_id
-    stem = str(slot.listed).rpartition("/")[2]
+    if slot.has_coco_id:
+        return slot.id
+    stem = str(slot.id).rpartition("/")[2]
     if not re.fullmatch(r"[0-9]+(_[0-9]+)?", stem):
         raise SelsearchError(
             f"This format needs a number for each image, and '{stem}' is none. "
@@ -133,7 +134,7 @@ def _coco(table: Table) -> Iterator[str]:
         start = f'{{"image_id":{json.dumps(key)},"category_id":{json.dumps(table.category)},'
         row = start.replace("%", "%%") + '"bbox":[%d,%d,%d,%d],"score":%.9g}'
         if len(boxes):
-            yield _formatted(row, ",\n", boxes, scores)
+            yield Encoded(_formatted(row, ",\n", boxes, scores))
 
 
 def _csv(table: Table) -> Iterator[str]:
@@ -150,17 +151,23 @@ def _formatted(row: str, between: str, *columns: Array) -> str:
     return between.join([row] * len(values)) % tuple(values.ravel().tolist())
 
 
-EITHER, COCO = "--list or --coco", "--coco"
+EITHER, COCO = "--list, --voc or --coco", "--coco"
 FORMATS = {
-    "detectron2": Format(exclusive, "displayed", _any_id,          EITHER, PICKLE, _detectron2),
-    "detectron":  Format(inclusive, "displayed", _number_id,       EITHER, PICKLE, _detectron),
-    "wetectron":  Format(inclusive, "stored",    _number_id,       EITHER, PICKLE, _detectron),
-    "fast-rcnn":  Format(matlab,    "displayed", None,             EITHER, MAT,    _cells),
-    "mmdet2":     Format(exclusive, "displayed", None,             EITHER, PICKLE, _mmdet2),
-    "mmdet3":     Format(exclusive, "displayed", _folder_and_file, "",     PICKLE, _mmdet3),
-    "detreg":     Format(exclusive, "stored",    _up_to_first_dot, "",     NPYS,   _detreg),
-    "soco":       Format(as_xywh,   "stored",    _up_to_first_dot, "",     JSON,   _soco),
-    "orl":        Format(as_xywh,   "stored",    None,             EITHER, JSON,   _orl),
-    "coco":       Format(as_xywh,   "annotated", _any_id,          COCO,   JSON,   _coco),
-    "csv":        Format(exclusive, "displayed", _name,            "",     CSV,    _csv),
-}  # fmt: skip
+    "detectron2": Format(
+        exclusive, "displayed", _any_id, EITHER, PICKLE, _detectron2, ".pkl, by id"
+    ),
+    "detectron": Format(
+        inclusive, "displayed", _number_id, EITHER, PICKLE, _detectron, ".pkl, by id; also PCL"
+    ),
+    "wetectron": Format(inclusive, "stored", _number_id, EITHER, PICKLE, _detectron, ".pkl, by id"),
+    "fast-rcnn": Format(matlab, "displayed", None, EITHER, MAT, _cells, ".mat, by position"),
+    "mmdet2": Format(exclusive, "displayed", None, EITHER, PICKLE, _mmdet2, ".pkl, by position"),
+    "mmdet3": Format(
+        exclusive, "displayed", _folder_and_file, "", PICKLE, _mmdet3, ".pkl, by path"
+    ),
+    "detreg": Format(exclusive, "stored", _up_to_first_dot, "", NPYS, _detreg, "folder, by name"),
+    "soco": Format(as_xywh, "stored", _up_to_first_dot, "", JSON, _soco, ".json, by name"),
+    "orl": Format(as_xywh, "stored", None, EITHER, JSON, _orl, ".json, by position"),
+    "coco": Format(as_xywh, "annotated", _any_id, COCO, JSON, _coco, ".json, by id"),
+    "csv": Format(exclusive, "displayed", _name, "", CSV, _csv, ".csv, by path"),
+}

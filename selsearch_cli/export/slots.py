@@ -1,16 +1,15 @@
 """Which stored images an export holds, in which order and under which ids."""
 
-import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from selsearch_cli.annotations.base import Annotations
 from selsearch_cli.annotations.coco import CocoAnnotations
+from selsearch_cli.annotations.pairing import annotated_frames
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.export.conversions import TRANSPOSING
-from selsearch_cli.images import IMAGE_SUFFIXES
-from selsearch_cli.sources.listing import read_list
-from selsearch_cli.sources.matching import match_names
+from selsearch_cli.sources.lists import read_list
+from selsearch_cli.sources.matching import find_entries, recogniser_of
+from selsearch_cli.sources.names import stem_of
 from selsearch_cli.store.reader import ProposalFile
 
 Key = int | str
@@ -19,72 +18,50 @@ Key = int | str
 class Slot(NamedTuple):
     """The stored image at `position`. `path` is its name after that of the image folder.
 
-    `listed` is its line in a list, without suffix. `annotated_frame` is "stored" if the COCO file
-    describes its pixels as they are before their EXIF turn.
+    `id` is its id in the annotations, or its line in a list without the suffix. `annotated_frame`
+    is "stored" if the annotations describe its pixels as they are before their EXIF turn.
     """
 
     position: int
     name: str
     path: str
-    listed: str | None = None
-    coco_id: Key | None = None
+    id: Key = ""
+    has_coco_id: bool = False
     annotated_frame: str = "displayed"
 
 
-def all_slots(file: ProposalFile, images: Path | None) -> list[Slot]:
-    folder = Path(os.path.abspath(images)) if images else file.folder
-    prefix = f"{folder.name}/" if folder else ""
-    return [Slot(position, name, prefix + name) for position, name in enumerate(file.names)]
-
-
-def listed_slots(file: ProposalFile, images: Path | None, image_list: Path) -> list[Slot]:
-    stems = set(map(_without_suffix, file.names))
-    entries = read_list(image_list, lambda entry: _without_suffix(entry) in stems)
-    slots = _matched(file, images, entries, image_list)
-    return [
-        slot._replace(listed=_without_suffix(entry))
-        for slot, entry in zip(slots, entries, strict=True)
-    ]
-
-
-def coco_slots(file: ProposalFile, images: Path | None, dataset: CocoAnnotations) -> list[Slot]:
-    slots = _matched(file, images, dataset.names, dataset.source)
-    frames = {}  # known only where the turn changes the image's size
-    for index, (slot, stated) in enumerate(zip(slots, dataset.sizes, strict=True)):
-        size = int(file.widths[slot.position]), int(file.heights[slot.position])
-        swaps = file.orientations[slot.position] in TRANSPOSING and size[0] != size[1]
-        if swaps and stated in (size, size[::-1]):
-            frames[index] = "displayed" if stated == size else "stored"
-        elif stated not in (size, (0, 0)) and not file.errors[slot.position]:
-            dataset.check_size(dataset[index], *size)
-    usual = max(("displayed", "stored"), key=list(frames.values()).count)
-    return [
-        slot._replace(coco_id=dataset.ids[index], annotated_frame=frames.get(index, usual))
-        for index, slot in enumerate(slots)
-    ]
-
-
-def _matched(
-    file: ProposalFile, images: Path | None, entries: Sequence[str], source: Path
+def slots_of(
+    file: ProposalFile, annotations: Annotations | None, image_list: Path | None
 ) -> list[Slot]:
-    """A slot for each entry, repeated ones included: a loader that counts lines counts them too."""
-    slots = all_slots(file, images)
-    found = {slot.name: slot for slot in slots}
-    distinct = list(dict.fromkeys(entries))
-    if not found.keys() >= set(distinct):
-        # With the folder's name in front, "val/1.jpg" does not pass for the 1.jpg of "train".
-        paths = [slot.path for slot in slots]
-        matches = zip(match_names(paths, distinct, source), slots, strict=True)
-        found = {distinct[index]: slot for index, slot in matches if index is not None}
-    if missing := [entry for entry in distinct if entry not in found]:
-        raise SelsearchError(
-            f"{file.path} lacks {len(missing):,} of the {len(distinct):,} images in {source}, "
-            f"such as {missing[0][:200]!r}. Add them with `selsearch run`, list fewer or, "
-            "if their folder was renamed, give it with --images."
+    """Those of the annotations or the list, in their order, or else all. Given both, those in both.
+
+    A repeated line gets a slot too, as a loader that counts lines counts it.
+    """
+    folder = file.source.location.rpartition("/")[2] + "/" if file.source else ""
+    slots = [Slot(position, name, folder + name) for position, name in enumerate(file.names)]
+    if image_list:
+        entries = read_list(image_list, recogniser_of(file))
+        listed = find_entries(file, entries, image_list, "list fewer")
+        if not annotations:
+            return [slots[place]._replace(id=stem_of(entries[i])) for i, place in listed.items()]
+    if not annotations:
+        return slots
+    positions = find_entries(
+        file, annotations.names, annotations, "" if image_list else "choose among them with --list"
+    )
+    if image_list:
+        wanted = set(listed.values())
+        positions = {index: place for index, place in positions.items() if place in wanted}
+        if unannotated := wanted.difference(positions.values()):
+            raise SelsearchError(
+                f"{image_list} lists {file.names[min(unannotated)]}, "
+                f"which has no id in {annotations}."
+            )
+    frames = annotated_frames(file, annotations, positions)
+    has_coco_id = isinstance(annotations, CocoAnnotations)
+    return [
+        slots[place]._replace(
+            id=annotations.ids[index], has_coco_id=has_coco_id, annotated_frame=frame
         )
-    return [found[entry] for entry in entries]
-
-
-def _without_suffix(name: str) -> str:
-    stem, dot, suffix = name.rpartition(".")
-    return stem if dot + suffix.lower() in IMAGE_SUFFIXES else name
+        for (index, place), frame in zip(positions.items(), frames, strict=True)
+    ]

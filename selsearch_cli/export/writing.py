@@ -1,23 +1,24 @@
 """Writing a proposals file in a framework's format."""
 
 import logging
-import os
-import secrets
-import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 from selsearch_cli._support.files import atomic_write
-from selsearch_cli._support.guard import check_output
+from selsearch_cli._support.folder_output import folder_output
+from selsearch_cli._support.guard import Input, Kind, check_output
+from selsearch_cli._support.text import count
+from selsearch_cli.annotations.base import Annotations
 from selsearch_cli.annotations.coco import CocoAnnotations
+from selsearch_cli.annotations.pairing import TRANSPOSING
 from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.export.containers import MAT, Container
-from selsearch_cli.export.conversions import TRANSPOSING, unturned
+from selsearch_cli.export.conversions import unturned
 from selsearch_cli.export.formats import COCO, FORMATS, Format, Image, Table
-from selsearch_cli.export.slots import Key, Slot, all_slots, coco_slots, listed_slots
+from selsearch_cli.export.slots import Key, Slot, slots_of
+from selsearch_cli.parallel.outcome import Outcome
 from selsearch_cli.parallel.progress import progress
 from selsearch_cli.store.layout import Record
 from selsearch_cli.store.reader import ProposalFile
@@ -28,58 +29,77 @@ MAT_MAX_BYTES = 2**32 - 2**10  # a variable's length is stored in 32 bits
 WINDOW_BOXES = 2**19
 _RECORD_AS_BOXES = 25  # the memory of a record without its boxes
 _READ_AHEAD = 16 << 10  # bytes; longer blocks would take in the images between a window's
-_FOLDER_MARK = ".selsearch-export"
 
 
-class Exported(NamedTuple):
-    """`failures` gives, by name, why an image was exported without boxes."""
-
-    n_images: int
-    n_boxes: int
-    failures: dict[str, str]
-
-
-def export(
+def export_proposals(
     file: ProposalFile,
-    format_name: str,
-    output: Path,
+    format: str,
+    output: str | Path,
     *,
-    image_list: Path | None = None,
-    coco: Path | None = None,
-    images: Path | None = None,
+    annotations: Annotations | None = None,
+    image_list: str | Path | None = None,
     top: int | None = None,
     overwrite: bool = False,
-) -> Exported:
-    """Write the images of `image_list` or `coco`, in that order, or else all of them."""
-    format = FORMATS[format_name]
-    _check_source_of_ids(format_name, image_list, coco)
-    destination = _destination(output, format.container, [file.path, image_list, coco], overwrite)
-    category: Key = 1
-    if coco:
-        dataset = CocoAnnotations(coco)
-        slots = coco_slots(file, images, dataset)
-        category = next(iter(dataset.category_ids), category)
-    else:
-        slots = listed_slots(file, images, image_list) if image_list else all_slots(file, images)
-    by_key = _by_key(slots, format, format_name)
+) -> Outcome:
+    """Write the boxes in the form that a framework loads, as ``selsearch export`` does.
+
+    Parameters
+    ----------
+    file : ProposalFile
+        From `open_proposals`.
+    format : str
+        Such as "detectron2" or "csv".
+    output : path
+        The file or folder to write.
+    annotations : Annotations, optional
+        Those that the loader will read. They set the images, their order and their ids.
+    image_list : path, optional
+        A list that does the same or, beside `annotations`, chooses among their images.
+    top, overwrite : optional
+        As the command's options.
+
+    Returns
+    -------
+    Outcome
+        Its ``failures`` are the images that were exported without boxes.
+
+    Examples
+    --------
+    >>> from selsearch_cli import open_proposals
+    >>> with open_proposals("proposals.h5") as file:
+    ...     export_proposals(file, "csv", "boxes.csv", top=5).n_images
+    1
+    """
+    format_name, output = format.lower(), Path(output)
+    list_file = Path(image_list) if image_list else None
+    form = _checked_format(format_name, annotations, list_file)
+    destination = _destination(
+        output, form.container, [file.path, file, annotations, list_file], overwrite
+    )
+    slots = slots_of(file, annotations, list_file)
+    category = next(iter(annotations.category_ids), 1) if annotations else 1
+    by_key = _by_key(slots, form, format_name)
     positions = [slot.position for slot in by_key.values()]
     n_boxes = int(file.box_counts[positions].clip(0, top).sum())
-    if format.container is MAT:
+    if form.container is MAT:
         _check_for_fast_rcnn(file, positions, n_boxes)
 
     def converted() -> Iterator[Image]:
         records = progress(_records(file, positions, top, n_boxes), len(positions), "Exporting")
         for (key, slot), record in zip(by_key.items(), records, strict=True):
             boxes = record.boxes
-            frame = slot.annotated_frame if format.frame == "annotated" else format.frame
+            frame = slot.annotated_frame if form.frame == "annotated" else form.frame
             if frame == "stored" and record.orientation != 1:
                 boxes = unturned(boxes, record.width, record.height, record.orientation)
-            yield Image(key, format.convert(boxes), record.scores)
+            yield Image(key, form.convert(boxes), record.scores)
 
     with destination as draft:
-        format.container.write(draft, format.layout(Table(list(by_key), converted(), category)))
+        form.container.write(draft, form.layout(Table(list(by_key), converted(), category)))
     failures = {file.names[i]: file.errors[i] for i in positions if file.errors[i]}
-    return Exported(len(positions), n_boxes, failures)
+    log.info(
+        "Wrote %s: %s, %s.", output, count(len(positions), "image"), count(n_boxes, "box", "boxes")
+    )
+    return Outcome(len(set(positions)), failures)
 
 
 def _records(
@@ -95,20 +115,23 @@ def _records(
         yield from map(dict(zip(sorted(window), stored, strict=False)).__getitem__, window)
 
 
-def _check_source_of_ids(format_name: str, image_list: Path | None, coco: Path | None) -> None:
+def _checked_format(
+    format_name: str, annotations: Annotations | None, image_list: Path | None
+) -> Format:
+    if format_name not in FORMATS:
+        raise UsageError(f"There is no format '{format_name}'. Formats: {', '.join(FORMATS)}.")
     format = FORMATS[format_name]
-    if image_list and coco:
-        raise UsageError("Give the images once: either --list or --coco.")
-    if format.needs == COCO and not coco:
+    if format.needs == COCO and not isinstance(annotations, CocoAnnotations):
         raise UsageError(
             f"The {format_name} format needs the image ids and a category id of the annotations "
             "that it will be scored against. Give them with --coco."
         )
-    if format.needs and not (image_list or coco):
+    if format.needs and not (image_list or annotations):
         raise UsageError(
             f"The {format_name} format matches images by {'id' if format.key else 'position'}, "
             f"and a guess would be wrong in silence. Give the loader's images with {format.needs}."
         )
+    return format
 
 
 def _by_key(slots: list[Slot], format: Format, format_name: str) -> dict[Key, Slot]:
@@ -138,41 +161,10 @@ def _check_for_fast_rcnn(file: ProposalFile, positions: list[int], n_boxes: int)
 
 
 def _destination(
-    output: Path, container: Container, inputs: list[Path | None], overwrite: bool
+    output: Path, container: Container, inputs: list[Input], overwrite: bool
 ) -> AbstractContextManager[Path]:
-    """Check the output now; entering the result starts its draft."""
-    if container.opening is not None:
-        check_output(output, container.opening, "such an export", inputs, overwrite)
-        return atomic_write(output)
-    if output.exists():
-        if not output.is_dir():
-            raise SelsearchError(f"{output} is a file, and this format is a folder. Name a folder.")
-        names = set(os.listdir(output))
-        if other := next((n for n in names - {_FOLDER_MARK} if not n.endswith(".npy")), None):
-            raise SelsearchError(f"{output} also holds {other}. Name a folder of its own.")
-        if names and _FOLDER_MARK not in names and not overwrite:
-            raise SelsearchError(
-                f"{output} holds .npy files that selsearch did not export. "
-                "Name another folder, or replace them with --overwrite."
-            )
-    return _atomic_folder(output)
-
-
-@contextmanager
-def _atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield a draft folder, which takes the place of `path` if the block succeeds."""
-    path = Path(os.path.realpath(path))
-    draft = path.with_name(f".draft-{secrets.token_hex(6)}")
-    old = draft.with_suffix(".old")
-    draft.mkdir(parents=True)
-    try:
-        (draft / _FOLDER_MARK).touch()
-        yield draft
-        if path.exists():
-            path.rename(old)
-        draft.rename(path)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(old, ignore_errors=True)
+    """Entering the result starts the output's draft."""
+    if container.opening is None:
+        return folder_output(output, inputs, overwrite)
+    check_output(output, Kind.starting_with("such an export", container.opening), inputs, overwrite)
+    return atomic_write(output)

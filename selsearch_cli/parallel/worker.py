@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.parallel.batches import Done
 
 LONGEST_BATCH_SECONDS = 1.5
 _THREAD_LIMITS = (
@@ -65,7 +66,7 @@ class Worker:
         self._process: Any = None
         self._stopped = False
 
-    def run(self, items: Sequence[Any]) -> list[Any]:
+    def run(self, items: Sequence[Any]) -> Done:
         """A result or a Failure for each of the first items; the caller sends the rest again.
 
         There is a rest if the batch was slow, or if the process was lost. An item is blamed only
@@ -75,12 +76,14 @@ class Worker:
             if self._process is None:
                 self.start(prepare=True)  # or loading kernels would count against the time limit
             try:
-                return self._ask(pickle.dumps(list(items)), self._timeout)
+                started = time.monotonic()
+                outcomes = self._ask(pickle.dumps(list(items)), self._timeout)
+                return outcomes, time.monotonic() - started
             except _Lost as lost:
                 if len(items) > 1:
-                    return []
+                    return [], 0
                 reason = str(lost)
-        return [Failure(reason)]
+        return [Failure(reason)], 0
 
     def start(self, prepare: bool = False) -> None:
         """Have the process load its function, and prepare if asked, with no time limit."""

@@ -79,16 +79,16 @@ class Topics:
         near = np.exp(-distances / (distances.mean() / 4 + 1e-9)) * self.background
         return replace(self, parts=near / near.sum(1, keepdims=True))
 
-    def looks(self, words: Array, real: Array) -> Array:
-        """(P, N, F) float32 log ratios for (N, F) words, of which the `real` ones count.
+    def log_ratios(self, words: Array, valid: Array) -> Array:
+        """(P, N, F) float32 log ratios for (N, F) words, of which the `valid` ones count.
 
         Clutter repeats itself: a fence or a hedge gives one word many times. So the background
         expects a word more often the more of the image's other features have it.
         """
         in_image = words + len(self.background) * np.arange(len(words))[:, None]
-        repeats = np.bincount(in_image.ravel(), real.ravel())[in_image] - real
+        repeats = np.bincount(in_image.ravel(), valid.ravel())[in_image] - valid
         expected = (_CLUTTER_MEMORY * self.background[words] + repeats) / (
-            _CLUTTER_MEMORY + real.sum(1, keepdims=True) - real
+            _CLUTTER_MEMORY + valid.sum(1, keepdims=True) - valid
         )
         ratios = np.log(self.parts, dtype=np.float32).take(words, axis=1)
         ratios -= np.log(expected, dtype=np.float32)
@@ -139,7 +139,7 @@ class Gaussians:
         """Broad parts around the (P, K) codes of one feature each."""
         return replace(self, means=codes, variances=np.ones(codes.shape))
 
-    def looks(self, codes: Array, real: Array) -> Array:
+    def log_ratios(self, codes: Array, valid: Array) -> Array:
         """(P, N, F) float32 log ratios for (N, F, K) codes."""
         flat = codes.reshape(-1, codes.shape[-1])
         root = np.linalg.cholesky(self.background_covariance)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.text import table
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.parallel.pool import map_each
 from selsearch_cli.parts.features import Features
@@ -74,12 +75,11 @@ def evaluate(
 
 
 def as_table(summary: dict[str, dict[str, Any]]) -> str:
-    width = max(len(LABELS[key]) for key in summary)
     rows = [
-        f"{LABELS[key]:{width}}  {one['median']:6.1f}  {one['min']:.1f} to {one['max']:.1f}"
+        [LABELS[key], f"{one['median']:.1f}", f"{one['min']:.1f} to {one['max']:.1f}"]
         for key, one in summary.items()
     ]
-    return "\n".join([f"{'Per cent':{width}}  Median  Range", *rows])
+    return table([["Per cent", "Median", "Range"], *rows])
 
 
 def equal_error_accuracy(object_scores: Array, background_scores: Array) -> float:

@@ -1,6 +1,6 @@
 """The two E-steps: where each image's hidden centre is, and which part made each feature.
 
-Shapes use N images, F features an image, P parts and C cells of the grid. Places are working
+Shapes use N images, F features per image, P parts and C cells of the grid. Places are working
 pixels from the middle of the image. Likelihoods are ratios to the background model's, so the
 background part's own term is just its weight.
 """
@@ -39,20 +39,20 @@ class Layout:
 
 
 class Scenes(NamedTuple):
-    """`places` (N, F, 2) float32, `real` (N, F) false for padding, and `sizes` (N, 2)."""
+    """`places` (N, F, 2) float32, `valid` (N, F) false for padding, and `sizes` (N, 2)."""
 
     places: Array
-    real: Array
+    valid: Array
     sizes: Array
 
     @property
-    def upright(self) -> Array:
+    def portrait(self) -> Array:
         return self.sizes[:, 1] > self.sizes[:, 0]
 
     def cells(self) -> Array:
         """(N, C, 2) float32: the places that the centre can take."""
         unit = (np.indices(GRID).reshape(2, -1).T + 0.5) / GRID - 0.5
-        unit = np.where(self.upright[:, None, None], unit[:, ::-1], unit)
+        unit = np.where(self.portrait[:, None, None], unit[:, ::-1], unit)
         return (unit * self.sizes[:, None]).astype(np.float32)
 
 
@@ -72,9 +72,9 @@ class Posterior(NamedTuple):
     squares: Array
 
 
-def exact(layout: Layout, scenes: Scenes, looks: Array) -> Posterior:
-    """The true posterior, at O(F P C) an image. `looks` (P, N, F): appearance log ratios."""
-    peaks, floor = _peaks(layout, scenes, looks)
+def exact(layout: Layout, scenes: Scenes, log_ratios: Array) -> Posterior:
+    """The true posterior, at O(F P C) per image. `log_ratios` (P, N, F): appearance log ratios."""
+    peaks, floor = _peaks(layout, scenes, log_ratios)
     precisions = np.linalg.inv(layout.covariances)
     shapes = np.c_[layout.means, precisions.reshape(-1, 4)[:, [0, 1, 3]] * [0.5, 1, 0.5]]
     cells = scenes.cells().transpose(0, 2, 1).copy()
@@ -87,14 +87,14 @@ def exact(layout: Layout, scenes: Scenes, looks: Array) -> Posterior:
 
 
 def mean_field(
-    layout: Layout, scenes: Scenes, looks: Array, centres: Array, jump: bool = False
+    layout: Layout, scenes: Scenes, log_ratios: Array, centres: Array, jump: bool = False
 ) -> Posterior:
-    """Improve a posterior in which centre and parts are independent, at O(F P + C) an image.
+    """Improve a posterior in which centre and parts are independent, at O(F P + C) per image.
 
     It starts from `centres` (N, C). Such a step moves a centre only a little, so with `jump`
     each image also tries the cell that its features vote for, and keeps the better of the two.
     """
-    peaks, floor = _peaks(layout, scenes, looks)
+    peaks, floor = _peaks(layout, scenes, log_ratios)
     cells = scenes.cells().astype(np.float64)
     precisions = np.linalg.inv(layout.covariances)
     evidence, shares = _assign(layout, peaks, floor, scenes.places, cells, centres)
@@ -120,13 +120,13 @@ def mean_field(
     return Posterior(evidence, centres, shares, sums, squares - mixed - mixed.transpose(0, 2, 1))
 
 
-def _peaks(layout: Layout, scenes: Scenes, looks: Array) -> tuple[Array, Array]:
+def _peaks(layout: Layout, scenes: Scenes, log_ratios: Array) -> tuple[Array, Array]:
     """Logs of each part's term were the feature at its mean (P, N, F), and of the background
     part's term (N, F). Padding gets a total of one, so that it counts for nothing."""
     gains = np.log(layout.weights / layout.areas)[:, None] + np.log(scenes.sizes.prod(1))
-    peaks = np.add(looks, gains[..., None], dtype=np.float32, order="C")
-    peaks[:, ~scenes.real] = -1e4
-    return peaks, np.float32(math.log(1 - layout.weights.sum())) * scenes.real
+    peaks = np.add(log_ratios, gains[..., None], dtype=np.float32, order="C")
+    peaks[:, ~scenes.valid] = -1e4
+    return peaks, np.float32(math.log(1 - layout.weights.sum())) * scenes.valid
 
 
 def _powers(places: Array) -> Array:
@@ -174,7 +174,7 @@ def _vote(layout: Layout, scenes: Scenes, peaks: Array, floor: Array) -> Array:
     votes /= areas  # a tight part says more about the centre
     part, image, feature = np.nonzero(votes > votes.max(0) / 4)
     unit = (scenes.places[image, feature] - layout.means[part]) / scenes.sizes[image] + 0.5
-    cell = np.floor(np.where(scenes.upright[image, None], unit[:, ::-1], unit) * GRID).astype(int)
+    cell = np.floor(np.where(scenes.portrait[image, None], unit[:, ::-1], unit) * GRID).astype(int)
     inside = ((cell >= 0) & (cell < GRID)).all(1)
     tally = np.zeros((n_images, *GRID))
     np.add.at(tally, (image[inside], *cell[inside].T), votes[part, image, feature][inside])

@@ -11,15 +11,15 @@ from selsearch_cli.parts.inference import Layout, Posterior, Scenes, exact, mean
 
 N_PARTS = 30
 MAX_ROUNDS = 200
-TOLERANCE = 0.03  # nats an image and round
+TOLERANCE = 0.03  # nats per image and round
 _FIRST_SPREAD, _LEAST_SPREAD = 30.0, 3.0  # of a part's place, in working pixels
-_ROUNDS_A_JUMP = 4
+_ROUNDS_PER_JUMP = 4
 # Left free, the parts take nearly every feature, clutter included, and then follow the clutter.
 _MOST_WEIGHT = 0.6
 
 
 class Fit(NamedTuple):
-    """`free_energy` has a value for each round, in nats an image, less the background model's."""
+    """`free_energy` has a value for each round, in nats per image, less the background model's."""
 
     layout: Layout
     appearance: Appearance
@@ -35,7 +35,7 @@ def fit_parts(
     n_parts: int = N_PARTS,
 ) -> Fit:
     """Start each part at a random feature, and alternate E and M until the free energy settles."""
-    images, features = rng.choice(np.argwhere(scenes.real), n_parts).T
+    images, features = rng.choice(np.argwhere(scenes.valid), n_parts).T
     appearance = appearance.with_parts_like(codes[images, features])
     layout = Layout(
         weights=np.full(n_parts, _MOST_WEIGHT / n_parts),
@@ -45,17 +45,19 @@ def fit_parts(
     centres = softmax(-np.square(scenes.cells() / 10, dtype=np.float64).sum(2) / 2, axis=1)
     energies: list[float] = []
     for number in range(1, MAX_ROUNDS + 1):
-        looks = appearance.looks(codes, scenes.real)
+        log_ratios = appearance.log_ratios(codes, scenes.valid)
         if inference == "exact":
-            found = exact(layout, scenes, looks)
+            found = exact(layout, scenes, log_ratios)
         else:
-            found = mean_field(layout, scenes, looks, centres, jump=number % _ROUNDS_A_JUMP == 0)
+            found = mean_field(
+                layout, scenes, log_ratios, centres, jump=number % _ROUNDS_PER_JUMP == 0
+            )
             centres = found.centres
         energies.append((appearance.penalty() - found.evidence.sum()) / len(codes))
-        layout = _refit_layout(found, int(scenes.real.sum()))
+        layout = _refit_layout(found, int(scenes.valid.sum()))
         appearance = appearance.refit(codes, found.shares)
-        recent = energies[-1 - _ROUNDS_A_JUMP :]  # long enough to hold a jump
-        if number > _ROUNDS_A_JUMP and recent[0] - recent[-1] < TOLERANCE * _ROUNDS_A_JUMP:
+        recent = energies[-1 - _ROUNDS_PER_JUMP :]  # long enough to hold a jump
+        if number > _ROUNDS_PER_JUMP and recent[0] - recent[-1] < TOLERANCE * _ROUNDS_PER_JUMP:
             break
     return Fit(layout, appearance, np.array(energies))
 

@@ -6,13 +6,14 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from selsearch_cli import api
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.api import propose
+from selsearch_cli._support.jit import compile_lock
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.config import load_config
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.parts.appearance import APPEARANCES, N_WORDS, Appearance
-from selsearch_cli.parts.features import ZOOMS, Features, View, at_working_size
+from selsearch_cli.parts.features import ZOOMS, Features, View, at_working_size, extract
 from selsearch_cli.parts.inference import Layout, Posterior, exact
 from selsearch_cli.parts.learning import fit_parts
 
@@ -86,7 +87,7 @@ class PartModel:
 
     def _infer(self, view: View) -> Posterior:
         codes = self.appearance.encode(view.descriptors)
-        return exact(self.layout, view.scenes, self.appearance.looks(codes, view.scenes.real))
+        return exact(self.layout, view.scenes, self.appearance.log_ratios(codes, view.scenes.valid))
 
     def _score(self, view: View) -> Array:
         """The rival has the same layout, but looks like background. Against a uniform rival,
@@ -111,7 +112,7 @@ def train(objects: Features, background: Features, recipe: Recipe) -> PartModel:
     """Learn from images that hold the object somewhere, and images that do not."""
     kind, rng = APPEARANCES[recipe.appearance], np.random.default_rng(recipe.seed)
     whole, others = (one.view(0, kind.n_features) for one in (objects, background))
-    descriptors = [view.descriptors[view.scenes.real] for view in (whole, others)]
+    descriptors = [view.descriptors[view.scenes.valid] for view in (whole, others)]
     for name, found in zip(("object", "background"), descriptors, strict=True):
         if len(found) < N_WORDS:
             raise SelsearchError(
@@ -130,9 +131,19 @@ def train(objects: Features, background: Features, recipe: Recipe) -> PartModel:
     return replace(model, threshold=max(0.0, float(np.quantile(scores, 1 - FALSE_ALARMS))))
 
 
+def warm_up(model: PartModel | None = None, search: bool = False) -> None:
+    """Compile the kernels of the features and, if asked, those of a model and of the search."""
+    with compile_lock():
+        features = extract(np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8))
+        if model:
+            model.find(features)
+    if search:
+        api.warm_up(SEARCH)
+
+
 def search_boxes(rgb: Array) -> Array:
     """(n, 4) Selective Search boxes, found at the working size, in full-size pixels."""
-    found = propose(at_working_size(rgb), SEARCH)
+    found = api.propose(at_working_size(rgb), SEARCH)
     size = np.array(rgb.shape[1::-1])
     return _whole_pixels(found.boxes.reshape(-1, 2, 2) * size / (found.width, found.height), size)
 

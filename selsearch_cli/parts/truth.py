@@ -3,7 +3,6 @@
 import csv
 import logging
 import re
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +12,12 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.api import warm_up
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.images import read_image
-from selsearch_cli.parallel.pool import map_each
-from selsearch_cli.parts.folders import Examples
+from selsearch_cli.parts.examples import Examples
 from selsearch_cli.parts.model import SEARCH, search_boxes
-from selsearch_cli.sources.matching import match_names
+from selsearch_cli.sources.listing import Listing
+from selsearch_cli.sources.mapping import ImageMapper
+from selsearch_cli.sources.matching import find_entries
+from selsearch_cli.sources.source import SourceImage
 
 log = logging.getLogger(__name__)
 
@@ -33,31 +33,31 @@ class Truth(NamedTuple):
     candidates: list[Array]
 
 
-def read_boxes(path: Path, names: Sequence[str]) -> dict[str, list[float]]:
-    """The true boxes of those of the named images that have one."""
-    listed = _parse(path)
-    matches, rows = match_names(names, list(listed), path), list(listed.values())
-    boxes = {name: rows[i] for name, i in zip(names, matches, strict=True) if i is not None}
+def read_boxes(path: Path, images: Listing) -> dict[str, list[float]]:
+    """The true boxes of those images that have one, by name."""
+    listed, names = _parse(path), images.names
+    positions, rows = find_entries(images, list(listed), path), list(listed.values())
+    boxes = {names[position]: rows[index] for index, position in positions.items()}
     if not boxes:
-        raise SelsearchError(
-            f"{path} has a box for none of the object images, such as {names[0]}. "
-            "Name the images as they are named in that folder."
-        )
+        raise SelsearchError(f"{path} has no box. Give one line per image under the header.")
     log.info("%s of the %s object images have a box.", f"{len(boxes):,}", f"{len(names):,}")
     return boxes
 
 
-def truth_for(examples: Examples, boxes: dict[str, list[float]], jobs: int | None) -> Truth:
-    rows = np.array([boxes.get(name, [np.nan] * 4) for name in examples.names])
+def truth_for(examples: Examples, boxes: dict[str, list[float]], mapper: ImageMapper) -> Truth:
+    rows = np.array([boxes.get(name, [np.nan] * 4) for name in examples.images.names])
     sizes = np.tile(examples.objects.full_sizes, 2)
     for index in np.flatnonzero((np.abs(rows / sizes - 0.5) > 0.5 + _OVERHANG).any(1)):
+        name = examples.images.names[int(index)]
         raise SelsearchError(
-            f"The true box of {examples.names[index]}, {rows[index].tolist()}, lies outside its "
+            f"The true box of {name}, {rows[index].tolist()}, lies outside its "
             f"{sizes[index, 0]}×{sizes[index, 1]} pixels. Give boxes for the images at this size."
         )
-    prepare = partial(warm_up, SEARCH)
-    found = map_each(_search, examples.paths, jobs=jobs, label="Searching", prepare=prepare)
-    return Truth(rows, list(found))
+    found = dict(
+        mapper.map(_search, examples.images, "Searching", prepare=partial(warm_up, SEARCH))
+    )
+    rows[[image not in found for image in examples.images]] = np.nan
+    return Truth(rows, [found.get(image, np.empty((0, 4))) for image in examples.images])
 
 
 def _parse(path: Path) -> dict[str, list[float]]:
@@ -92,12 +92,12 @@ def _parse(path: Path) -> dict[str, list[float]]:
         elif x1 <= x0 or y1 <= y0:
             problem = "has an empty box. Give corners, not a width and a height"
         elif boxes.setdefault(name, box) != box:
-            problem = f"gives {name} a second box. Keep one box an image"
+            problem = f"gives {name} a second box. Keep one box per image"
         else:
             continue
         raise SelsearchError(f"{path}, line {line} {problem}.")
     return boxes
 
 
-def _search(path: Path) -> Array:
-    return search_boxes(read_image(path).pixels)
+def _search(image: SourceImage) -> Array:
+    return search_boxes(image.pixels())

@@ -44,7 +44,7 @@ class Journal:
     """The journals in a folder, as one table of the latest record for each name."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._paths = sorted(folder.glob(PATTERN))
         self._places: dict[str, int] = {}  # offset * 2**20 + file number: a million stay small
         self._readers: dict[int, BinaryIO] = {}
@@ -65,6 +65,9 @@ class Journal:
             for offset, body in _frames(path):
                 if offset:
                     self._note(body, number, offset)
+
+    def __str__(self) -> str:
+        return str(self.folder)
 
     def __contains__(self, name: str) -> bool:
         return name in self._places
@@ -88,7 +91,7 @@ class Journal:
     def append(self, header: Header, frame: bytes) -> None:
         if self._writer is None:
             last = int(self._paths[-1].name.rpartition("-")[2]) if self._paths else 0
-            path = self._folder / PATTERN.replace("*", f"{last + 1:06}")
+            path = self.folder / PATTERN.replace("*", f"{last + 1:06}")
             self._writer = path.open("xb", buffering=0)
             self._paths.append(path)
             self._end = 0

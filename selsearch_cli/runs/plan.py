@@ -1,16 +1,14 @@
 """Which images a run must search, given the work that is already there."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from selsearch_cli.parallel.pool import try_each
 from selsearch_cli.parallel.progress import progress
+from selsearch_cli.parallel.worker import Failure
 from selsearch_cli.runs.journal import Journal
-from selsearch_cli.runs.task import digest_of, stamp_of
 from selsearch_cli.sources.listing import Listing
-from selsearch_cli.sources.names import to_path
 from selsearch_cli.store.reader import ProposalFile
 
 FEW_TO_COMPARE = 500  # fewer are read sooner than workers start
@@ -18,51 +16,59 @@ FEW_TO_COMPARE = 500  # fewer are read sooner than workers start
 
 @dataclass
 class Plan:
-    """`reasons` counts why images are in `to_search`. `new_stamps` is for files that were touched
-    but not changed. `dropped` names finished images that are no longer among the inputs."""
+    """`reasons` counts why images are in `to_search`. The others are about finished images.
+
+    `new_stamps` is for those that were touched but not changed. `unlisted` ones are no longer among
+    the inputs, and `missing` ones are listed or linked, but gone. `unreachable` gives the reason
+    for each that cannot be read now, the missing ones included; they keep their results.
+    """
 
     to_search: list[str] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
     new_stamps: dict[str, int] = field(default_factory=dict)
-    dropped: list[str] = field(default_factory=list)
+    unlisted: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    unreachable: dict[str, str] = field(default_factory=dict)
 
     def add(self, name: str, reason: str) -> None:
         self.to_search.append(name)
         self.reasons[reason] += 1
 
+    def give_up_missing(self) -> None:
+        for name in self.missing:
+            del self.unreachable[name]
+            self.add(name, "missing")
 
-def make_plan(listing: Listing, previous: ProposalFile | None, journal: Journal, jobs: int) -> Plan:
-    plan = Plan()
-    unseen = set(listing.names)
-    stored_digests: dict[str, int] = {}
-    root = f"{listing.root}/"
+
+def make_plan(images: Listing, previous: ProposalFile | None, journal: Journal, jobs: int) -> Plan:
+    plan, source = Plan(), images.source
+    unseen = set(images.names)
+    touched: dict[str, tuple[int, int]] = {}  # the new stamp and the stored digest
     n_stored = max(len(journal), len(previous) if previous else 0)
     for name, error, stamp, digest in progress(_stored(previous, journal), n_stored, "Checking"):
         if name not in unseen:
-            plan.dropped += [] if error else [name]
+            plan.unlisted += [] if error else [name]
             continue
         unseen.remove(name)
-        if error:
-            plan.add(name, "failed before")
-            continue
         try:
-            now = stamp_of(os.stat(root + to_path(name)))
-        except OSError:  # listed, or a link, but gone
-            plan.dropped.append(name)
-            plan.add(name, "changed")
-            continue
-        if now != stamp:
-            plan.new_stamps[name], stored_digests[name] = now, digest
-    for name, digest_now in try_each(
-        lambda name: digest_of(root + to_path(name)),
-        list(stored_digests),
-        jobs=jobs if len(stored_digests) > FEW_TO_COMPARE else 1,
-        label="Comparing touched files",
+            if error:
+                plan.add(name, "failed before")
+            elif (now := source.stamp(name)) != stamp:
+                touched[name] = now, digest
+        except OSError as cause:
+            plan.unreachable[name] = cause.strerror or str(cause)
+            plan.missing += [name] if isinstance(cause, FileNotFoundError) else []
+    jobs = jobs if len(touched) > FEW_TO_COMPARE else 1
+    for name, outcome in try_each(
+        source.digest, list(touched), jobs=jobs, label="Comparing touched files"
     ):
-        if digest_now != stored_digests[name]:
-            del plan.new_stamps[name]
+        if isinstance(outcome, Failure):
+            plan.unreachable[name] = outcome.reason
+        elif outcome == touched[name][1]:
+            plan.new_stamps[name] = touched[name][0]
+        else:
             plan.add(name, "changed")
-    for name in filter(unseen.__contains__, listing.names):
+    for name in filter(unseen.__contains__, images.names):
         plan.add(name, "new")
     return plan
 

@@ -7,35 +7,33 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-import h5py
-from tqdm import tqdm
-
-from selsearch_cli._support.guard import check_not_input
-from selsearch_cli.config import Config
+from selsearch_cli._support.files import claim, size_of
+from selsearch_cli._support.guard import check_output
+from selsearch_cli._support.text import count, in_units
+from selsearch_cli.config import DEFAULT_PRESET, ConfigSource, load_config
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.images import MAX_PIXELS
-from selsearch_cli.parallel.failures import report_failures
-from selsearch_cli.parallel.pool import IMAGE_TIMEOUT, Failure, core_count, try_each
+from selsearch_cli.parallel.limits import core_count
+from selsearch_cli.parallel.outcome import Outcome
 from selsearch_cli.parallel.progress import progress
+from selsearch_cli.parallel.worker import Failure
 from selsearch_cli.runs.journal import Journal, frame_record
 from selsearch_cli.runs.plan import Plan, make_plan
 from selsearch_cli.runs.previous import (
+    PROPOSALS,
     SPARE,
-    claim,
     keep_spare,
     open_previous,
     refuse_other_settings,
-    size_of,
 )
 from selsearch_cli.runs.task import Search
 from selsearch_cli.sources.listing import Listing
-from selsearch_cli.sources.names import to_name
+from selsearch_cli.sources.mapping import ImageMapper
 from selsearch_cli.store.layout import Header, Record, model_digest
 from selsearch_cli.store.reader import ProposalFile
-from selsearch_cli.store.summary import count, count_reduced, in_units
+from selsearch_cli.store.summary import conclude
 from selsearch_cli.store.writer import write_records
 
 log = logging.getLogger(__name__)
@@ -43,103 +41,138 @@ log = logging.getLogger(__name__)
 SIZE_SAMPLE = 20  # images, after which the size of the whole is projected
 
 
-@dataclass(frozen=True)
-class Options:
-    """How a run goes about its work. None of this changes a result."""
+def run(
+    images: Listing,
+    output: str | Path,
+    config: ConfigSource = DEFAULT_PRESET,
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    timeout: float | None = None,
+    allow_failures: bool = False,
+    prune: bool = False,
+    overwrite: bool = False,
+) -> Outcome:
+    """Bring a proposals file up to date with some images, as ``selsearch run`` does.
 
-    jobs: int | None = None
-    scheduler: str | None = None
-    timeout: float | None = None
-    allow_failures: bool = False
-    prune: bool = False
-    overwrite: bool = False
+    Parameters
+    ----------
+    images : Listing
+        From `list_images`.
+    output : path
+        The HDF5 file to make, or to carry on with.
+    config : str, path, dict or Config
+        The settings of the search.
+    jobs, scheduler, timeout, allow_failures, prune, overwrite : optional
+        As the command's options. None of them changes a result.
 
+    Returns
+    -------
+    Outcome
+        The number of images, and the reason for each that failed.
 
-def run(listing: Listing, config: Config, output: Path, options: Options) -> int:
-    """Bring `output` up to date with the listed images. Returns the exit status."""
-    if config.model:
-        config = replace(config, model=os.path.abspath(config.model))
+    Examples
+    --------
+    >>> from selsearch_cli import list_images
+    >>> run(list_images(["photos"]), "quick.h5", "turbo").failures
+    {}
+    """
+    started, output, config = time.monotonic(), Path(output), load_config(config)
+    config = replace(config, model=config.model and os.path.abspath(config.model))
+    check_output(output, PROPOSALS, [images, config.file, config.model_path], overwrite)
     header = Header.new(
-        config, folder=to_name(str(listing.root)), shard=listing.shard, listing=listing.digest
+        config, folder=images.source.location, shard=images.shard, listing=images.digest
     )
-    options = replace(options, jobs=(cores := core_count(options.jobs)))
-    started = time.monotonic()
-    if not h5py.is_hdf5(output):  # which no image is; this spares a rerun a look at each
-        check_not_input(output, map(listing.path, listing.names))
+    cores = core_count(jobs)
+    mapper = ImageMapper(cores, timeout or config.time_limit, scheduler)
     with claim(output) as folder, closing(Journal(folder)) as journal:
         with ExitStack() as stack:
-            source = output if size_of(output) else folder / SPARE
-            if (previous := open_previous(source, header, options.overwrite)) is not None:
+            earlier = output if size_of(output) else folder / SPARE
+            if (previous := open_previous(earlier, header, overwrite)) is not None:
                 stack.enter_context(previous)
-            _resume(journal, folder, header, options.overwrite)
-            plan = make_plan(listing, previous, journal, cores)
-            if plan.dropped and not (options.prune or options.overwrite):
-                raise SelsearchError(
-                    f"{source if previous else folder} holds {count(len(plan.dropped), 'image')} "
-                    f"that the inputs now lack, such as {plan.dropped[0]}. "
-                    "Check INPUT and --list, or pass --prune to drop them."
-                )
-            _announce(listing, plan)
+            _resume(journal, header, overwrite)
+            plan = make_plan(images, previous, journal, cores)
+            _settle(plan, images, previous or journal, prune, overwrite)
+            _announce(images, plan)
             try:
-                _search(plan.to_search, header, journal, folder, options, size_of(source))
-                if source == output and _is_current(previous, header, listing, plan, journal):
+                n_found = _search(plan.to_search, images, header, journal, mapper, size_of(earlier))
+                if not n_found and len(plan.to_search) == len(images) > plan.reasons["changed"]:
+                    _keep_finished_work(output, images, journal)
+                if earlier == output and _is_current(previous, header, images, plan, journal):
                     os.utime(output)
                 else:
-                    records = _records(listing, previous, journal, plan)
-                    shown = progress(records, len(listing), "Writing")
-                    write_records(output, header, shown, cores, folder)
+                    records = progress(
+                        _records(images, previous, journal, plan), len(images), "Writing"
+                    )
+                    write_records(output, header, records, cores, folder)
             except KeyboardInterrupt:
                 log.info("Finished images are kept in %s. The same command carries on.", folder)
                 raise
-        status = conclude(output, options.allow_failures, time.monotonic() - started)
-        if status:
+        outcome = conclude(output, time.monotonic() - started)
+        kept = {name: f"{why}; its stored boxes are kept" for name, why in plan.unreachable.items()}
+        outcome = replace(outcome, failures={**kept, **outcome.failures})
+        if outcome.exit_status(allow_failures):
             keep_spare(output, folder)
         else:
             (folder / SPARE).unlink(missing_ok=True)
         journal.delete()
-    return status
+    return outcome
 
 
-def conclude(output: Path, allow_failures: bool, seconds: float) -> int:
-    """Say what a finished file holds. Returns the exit status."""
-    with ProposalFile(output) as file:
-        log.info(
-            "%s: %s, %s, %s, in %s.",
-            output,
-            count(len(file), "image"),
-            count(int(file.box_counts.sum()), "box", "boxes"),
-            in_units(size_of(output)),
-            f"{seconds:.1f} s" if seconds < 60 else tqdm.format_interval(seconds),
+def _settle(
+    plan: Plan, images: Listing, stored: ProposalFile | Journal, prune: bool, overwrite: bool
+) -> None:
+    """Refuse a plan that would lose finished images unasked, or keep some that it cannot check."""
+    if (lacking := plan.unlisted + plan.missing) and not (prune or overwrite):
+        raise SelsearchError(
+            f"{stored} holds {count(len(lacking), 'image')} that the inputs now lack, such as "
+            f"{lacking[0]}. Check INPUT and --list, or pass --prune to drop them."
         )
-        if reduced := count_reduced(file):
-            log.info(
-                "%s reduced to %g megapixels for the search; boxes are in full-size pixels.",
-                count(reduced, "image was", "images were"),
-                file.config.max_megapixels,
+    if prune:
+        plan.give_up_missing()
+    earlier = stored.header if isinstance(stored, ProposalFile) else stored.header()
+    if plan.unreachable and earlier and earlier.folder != images.source.location:
+        name, reason = next(iter(plan.unreachable.items()))
+        raise SelsearchError(
+            f"{stored} was made from another folder, and {images.source.locate(name)} cannot be "
+            f"read to see whether it is the same image: {reason}. "
+            "Mend that, or choose another output."
+        )
+
+
+def _keep_finished_work(output: Path, images: Listing, journal: Journal) -> None:
+    """When every image fails, the inputs are more likely out of reach than all bad."""
+    if not images or not size_of(output) or not PROPOSALS.recognises(output):
+        return
+    with ProposalFile(output) as file:
+        if len(file.failures) < len(file):
+            first = journal.read(images.names[0])
+            journal.delete()
+            raise SelsearchError(
+                f"Every image failed, so {output} stays as it was. {first.name}: {first.error}"
             )
-        return report_failures(file.failures, len(file), allow_failures)
 
 
-def _resume(journal: Journal, folder: Path, header: Header, overwrite: bool) -> None:
+def _resume(journal: Journal, header: Header, overwrite: bool) -> None:
     stored = journal.header()
     if stored and not stored.differences(header):
         journal.load()
         return
     if stored:
-        refuse_other_settings(folder, stored, header, overwrite)
+        refuse_other_settings(journal.folder, stored, header, overwrite)
     journal.delete()
 
 
-def _announce(listing: Listing, plan: Plan) -> None:
-    if listing.n_skipped:
-        log.info("Skipped %s.", count(listing.n_skipped, "hidden or non-image file"))
-    if plan.dropped:
-        log.info("Dropping %s.", count(len(plan.dropped), "stored image"))
-    n_done = len(listing) - len(plan.to_search)
+def _announce(images: Listing, plan: Plan) -> None:
+    if images.n_skipped:
+        log.info("Skipped %s.", count(images.n_skipped, "hidden or non-image file"))
+    if n_dropped := len(plan.unlisted) + plan.reasons["missing"]:
+        log.info("Dropping %s.", count(n_dropped, "stored image"))
+    n_done = len(images) - len(plan.to_search) - len(plan.unreachable)
     if not plan.to_search:
         log.info("Nothing to search: %s up to date.", count(n_done, "image is", "images are"))
-    elif plan.reasons["new"] == len(listing):
-        log.info("Searching %s.", count(len(listing), "image"))
+    elif plan.reasons["new"] == len(images):
+        log.info("Searching %s.", count(len(images), "image"))
     else:
         reasons = ", ".join(f"{n:,} {reason}" for reason, n in sorted(plan.reasons.items()))
         todo = count(len(plan.to_search), "image")
@@ -147,25 +180,21 @@ def _announce(listing: Listing, plan: Plan) -> None:
 
 
 def _search(
-    names: list[str], header: Header, journal: Journal, folder: Path, options: Options, kept: int
-) -> None:
-    """`kept` is the size of the old output, most of which the new one will hold too."""
-    if not names:
-        return
-    timeout = options.timeout or _time_limit(header.config)
-    if options.scheduler:
-        from selsearch_cli.parallel.cluster import try_each_on_cluster
-
-        task = Search(header)
-        outcomes = try_each_on_cluster(task, names, options.scheduler, timeout, task.prepare)
-    else:
-        task = Search(header, threads=math.ceil(core_count(options.jobs) / len(names)))
-        outcomes = try_each(
-            task, names, jobs=options.jobs, timeout=timeout, prepare=task.prepare, ordered=False
-        )
-    size_before = journal.size
+    names: list[str],
+    images: Listing,
+    header: Header,
+    journal: Journal,
+    mapper: ImageMapper,
+    kept: int,
+) -> int:
+    """Returns how many succeeded. `kept` is the old output's size, which the new one needs too."""
+    spare_cores = 1 if mapper.scheduler else core_count(mapper.jobs) / max(len(names), 1)
+    task = Search(images.source, header, threads=math.ceil(spare_cores))
+    outcomes = mapper.attempt(task, names, "Searching", prepare=task.prepare, ordered=False)
+    size_before, n_found = journal.size, 0
     with closing(outcomes):
-        for done, (name, outcome) in enumerate(progress(outcomes, len(names), "Searching"), 1):
+        for done, (name, outcome) in enumerate(outcomes, 1):
+            n_found += not isinstance(outcome, Failure)
             if model_digest(header.config) != header.model_digest:  # workers would load the new one
                 raise SelsearchError(
                     f"{header.config.model_path} changed during the run. Put the old model back "
@@ -176,12 +205,10 @@ def _search(
             journal.append(header, outcome)
             if done == SIZE_SAMPLE:
                 to_come = (journal.size - size_before) * (len(names) - done) // done
-                _warn_of_space(folder, 2 * to_come + journal.size + kept)  # journal, then output
-
-
-def _time_limit(config: Config) -> float:
-    """A second for each hierarchy and megapixel is over twenty times what a search needs."""
-    return IMAGE_TIMEOUT + len(config.hierarchies) * (config.max_megapixels or MAX_PIXELS / 1e6)
+                _warn_of_space(
+                    journal.folder, 2 * to_come + journal.size + kept
+                )  # journal, then output
+    return n_found
 
 
 def _warn_of_space(folder: Path, needed: int) -> None:
@@ -194,25 +221,25 @@ def _warn_of_space(folder: Path, needed: int) -> None:
 
 
 def _is_current(
-    previous: ProposalFile | None, header: Header, listing: Listing, plan: Plan, journal: Journal
+    previous: ProposalFile | None, header: Header, images: Listing, plan: Plan, journal: Journal
 ) -> bool:
     """Whether nothing has changed, except that some images failed again in the same way."""
     return (
         previous is not None
         and previous.header == header
-        and previous.names == listing.names
+        and previous.names == images.names
         and not plan.new_stamps
         and all(previous.failures.get(name) == journal.read(name).error for name in journal)
     )
 
 
 def _records(
-    listing: Listing, previous: ProposalFile | None, journal: Journal, plan: Plan
+    images: Listing, previous: ProposalFile | None, journal: Journal, plan: Plan
 ) -> Iterator[Record]:
     kept: Iterator[Record] = iter(())
     if previous:
-        wanted = {name for name in listing.names if name not in journal}
+        wanted = {name for name in images.names if name not in journal}
         kept = previous.records(i for i, name in enumerate(previous.names) if name in wanted)
-    for name in listing.names:
+    for name in images.names:
         record = journal.read(name) if name in journal else next(kept)
         yield record._replace(stamp=plan.new_stamps[name]) if name in plan.new_stamps else record

@@ -3,6 +3,8 @@ r"""Image names are UTF-8 text; file names are any bytes. Other bytes are spelt 
 import os
 import re
 
+from selsearch_cli._support.image_formats import IMAGE_SUFFIXES
+
 # A backslash that would read as such an escape is itself escaped, so no two files share a name.
 _ESCAPE = re.compile(rb"\\(?=x(?:5c|[89a-f][0-9a-f]))")
 _ESCAPED = re.compile(rb"\\x(5c|[89a-f][0-9a-f])")
@@ -18,3 +20,12 @@ def to_path(name: str) -> str:
     if name.isascii() and "\\" not in name:
         return name
     return os.fsdecode(_ESCAPED.sub(lambda found: bytes([int(found[1], 16)]), name.encode()))
+
+
+def is_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def stem_of(name: str) -> str:
+    """The name without its suffix, if that is an image's."""
+    return name[: name.rfind(".")] if is_image(name) else name

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -123,7 +123,7 @@ class Header:
         return [f"config strategies: {change}", *found]
 
     def _settings(self) -> dict[str, Any]:
-        settings = {field.name: getattr(self.config, field.name) for field in fields(Config)}
+        settings = self.config.as_dict()
         del settings["strategies"]
         settings["model"] = self.model_digest[:12] or None  # its content counts, not its path
         return settings | {"algorithm version": self.algorithm_version, "shard": self.shard}

@@ -1,5 +1,6 @@
 """Reading a proposals file: one image alone, or all in turn."""
 
+import logging
 import os
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,24 +14,31 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.hdf5 import open_versioned
-from selsearch_cli.errors import SelsearchError
+from selsearch_cli.errors import ImageError, SelsearchError
 from selsearch_cli.proposals import Proposals
 from selsearch_cli.search.regions import Regions
-from selsearch_cli.sources.names import to_path
+from selsearch_cli.sources.listing import open_source
+from selsearch_cli.sources.source import UNKNOWN, SourceImage
 from selsearch_cli.store.layout import COLUMNS, FORMAT_VERSION, KIND, Header, Record
+
+log = logging.getLogger(__name__)
 
 BLOCK_BYTES = 4 << 20
 CACHE_BYTES = 64 << 10  # one chunk; HDF5's megabytes add up when many shards are open
 NAMES_PER_LOOKUP = 1000  # a search on disk costs about as much as loading this many names
 
 
-def open_proposals(path: str | os.PathLike[str]) -> "ProposalFile":
+def open_proposals(
+    path: str | os.PathLike[str], images: str | Path | None = None
+) -> "ProposalFile":
     """Open a file made by `selsearch run`. Use it in a `with` block, or `close` it.
 
     Parameters
     ----------
     path : path
         A proposals file of this or any earlier release.
+    images : path, optional
+        The folder of the images, if it has moved since the search.
 
     Returns
     -------
@@ -49,7 +57,7 @@ def open_proposals(path: str | os.PathLike[str]) -> "ProposalFile":
     >>> found.boxes[:5].shape
     (5, 4)
     """
-    return ProposalFile(path)
+    return ProposalFile(path, images)
 
 
 class ProposalFile(Mapping[str, Proposals]):
@@ -77,7 +85,7 @@ class ProposalFile(Mapping[str, Proposals]):
     1 True consensus
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], images: str | Path | None = None) -> None:
         self.path = Path(path)
         self._absolute_path = self.path.absolute()
         self._file = open_versioned(self.path, KIND, FORMAT_VERSION)
@@ -87,7 +95,8 @@ class ProposalFile(Mapping[str, Proposals]):
             self.format_version = int(self._file.attrs["format_version"])
             self._length = len(self._file["images/name"])
         self.config = self.header.config
-        self.folder = Path(to_path(self.header.folder)) if self.header.folder else None
+        location = Path(images).absolute() if images else self.header.folder
+        self.source = open_source(location) if location else None
         self._datasets: dict[str, Any] = {}
         self._lookups = 0
 
@@ -111,7 +120,10 @@ class ProposalFile(Mapping[str, Proposals]):
         self._file.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ProposalFile, (self._absolute_path,)
+        return ProposalFile, (self._absolute_path, self.source and str(self.source))
+
+    def __str__(self) -> str:
+        return str(self.path)
 
     def __repr__(self) -> str:
         return f"<ProposalFile {self.path}: {len(self):,} images>"
@@ -272,7 +284,55 @@ class ProposalFile(Mapping[str, Proposals]):
 
     def source_path(self, name: str) -> Path | None:
         """Where the image was when the file was made, if that is known."""
-        return self.folder / to_path(name) if self.folder else None
+        return Path(self.source.locate(name)) if self.source else None
+
+    def files(self) -> Iterable[str]:
+        """The paths of the images, which no output may replace."""
+        return map(self.source.locate, self.names) if self.source else ()
+
+    def image(self, name: str) -> Array:
+        """An image's pixels, in the frame of its boxes.
+
+        Parameters
+        ----------
+        name : str
+            One of `names`.
+
+        Returns
+        -------
+        (height, width, 3) uint8 array
+            RGB, with the EXIF orientation applied.
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.image("trips/0001.jpg").shape
+        (100, 150, 3)
+        """
+        index = self.find(name)
+        if index is None:
+            raise KeyError(f"{self.path} has no image named {name!r}")
+        moved = f"If it has moved, give the folder that now holds {name} with --images."
+        if self.source is None:
+            raise SelsearchError(f"{self.path} does not say where its images are. {moved}")
+        source_image = SourceImage(self.source, name)
+        try:
+            image, fingerprint = source_image.read()
+        except ImageError as error:
+            raise ImageError(f"{str(error).rstrip('.')}. {moved}") from error
+        width, height, digest = (
+            self._rows(COLUMNS[key][0], index) for key in ("width", "height", "digest")
+        )
+        if width and image.pixels.shape[:2] != (height, width):
+            raise SelsearchError(
+                f"{source_image} is {image.pixels.shape[1]}×{image.pixels.shape[0]}, but its "
+                f"boxes were found at {width}×{height}. "
+                "Search it again, or give the original with --images."
+            )
+        # Only a warning, as an edit to the file's tags alone changes the digest too.
+        if digest not in (UNKNOWN, fingerprint.digest):
+            log.warning("%s has changed since its boxes were found.", source_image)
+        return image.pixels
 
     def find(self, name: str) -> int | None:
         """Look up an image's position. The first few lookups do not load all names.

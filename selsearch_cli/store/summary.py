@@ -1,19 +1,24 @@
 """What a proposals file holds, in figures. No box is read for it."""
 
+import logging
 from collections import Counter
-from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
+from selsearch_cli._support.files import size_of
+from selsearch_cli._support.text import count, in_units, printable, table
+from selsearch_cli.parallel.outcome import Outcome
 from selsearch_cli.search.scaling import working_size
 from selsearch_cli.store.reader import ProposalFile
+
+log = logging.getLogger(__name__)
 
 MOST_FAILURES_SHOWN = 20
 
 
 def summarise(file: ProposalFile) -> dict[str, Any]:
-    """Plain values, fit for JSON. Boxes an image are over the images that did not fail."""
+    """Plain values, fit for JSON. Boxes per image are over the images that did not fail."""
     header, config = file.header, file.config
     counts = file.box_counts[file.widths > 0]
     return {
@@ -39,12 +44,13 @@ def summarise(file: ProposalFile) -> dict[str, Any]:
         "rank": config.rank,
         "uses_box_labels": config.rank == "learned",
         "model_sha256": header.model_digest or None,
-        "config": asdict(config),
+        "config": config.as_dict(),
         "failures": file.failures,
     }
 
 
-def describe(file: ProposalFile) -> str:
+def describe(file: ProposalFile) -> Outcome:
+    """What `selsearch info` prints."""
     facts = summarise(file)
     labels = "uses no box labels"
     if facts["uses_box_labels"]:
@@ -55,7 +61,7 @@ def describe(file: ProposalFile) -> str:
         "Folder": facts["image_folder"],
         "Shard": facts["shard"],
         "Images": "{images:,} ({failed:,} failed, {reduced:,} reduced for the search)",
-        "Boxes": "{boxes:,} ({boxes_per_image:,.1f} an image, {fewest_boxes:,} to {most_boxes:,})",
+        "Boxes": "{boxes:,} ({boxes_per_image:,.1f} per image, {fewest_boxes:,} to {most_boxes:,})",
         "Regions": "stored" if facts["regions"] else "not stored",
         "Order": f"{facts['rank']} ({labels})",
         "Strategies": str(facts["strategies"]),
@@ -66,13 +72,33 @@ def describe(file: ProposalFile) -> str:
     if facts["preset"]:  # its strategies can fill several screens
         rows["Strategies"] += f" (see `selsearch config {facts['preset']}`)"
         config = [line for line in config if not line.startswith(("strategies:", "-", " "))]
-    lines = [f"{key:12}{value}" for key, value in rows.items() if value]
+    lines = [table((row for row in rows.items() if row[1]), "left")]
     lines += ["", "Config", *(f"  {line}" for line in config)]
-    if failures := [f"  {name}: {reason}" for name, reason in file.failures.items()]:
+    if failures := [printable(f"  {name}: {reason}") for name, reason in file.failures.items()]:
         lines += ["", "Failed", *failures[:MOST_FAILURES_SHOWN]]
         if len(failures) > MOST_FAILURES_SHOWN:
             lines.append(f"  and {len(failures) - MOST_FAILURES_SHOWN:,} more; --json lists all")
-    return "\n".join(lines)
+    return Outcome(figures=facts, text="\n".join(lines))
+
+
+def conclude(output: Path, seconds: float) -> Outcome:
+    """Say what a file that was just written holds."""
+    with ProposalFile(output) as file:
+        log.info(
+            "%s: %s, %s, %s, in %s.",
+            output,
+            count(len(file), "image"),
+            count(int(file.box_counts.sum()), "box", "boxes"),
+            in_units(size_of(output)),
+            f"{seconds:.1f} s" if seconds < 60 else timedelta(seconds=round(seconds)),
+        )
+        if reduced := count_reduced(file):
+            log.info(
+                "%s reduced to %g megapixels for the search; boxes are in full-size pixels.",
+                count(reduced, "image was", "images were"),
+                file.config.max_megapixels,
+            )
+        return Outcome(len(file), file.failures)
 
 
 def count_reduced(file: ProposalFile) -> int:
@@ -80,11 +106,3 @@ def count_reduced(file: ProposalFile) -> int:
     sizes = Counter(zip(file.widths.tolist(), file.heights.tolist(), strict=True))
     limit = file.config.max_megapixels
     return sum(n for size, n in sizes.items() if working_size(*size, limit) != size)
-
-
-def count(number: int, one: str, several: str = "") -> str:
-    return f"{number:,} {one if number == 1 else several or one + 's'}"
-
-
-def in_units(n_bytes: int) -> str:
-    return tqdm.format_sizeof(n_bytes, "B")

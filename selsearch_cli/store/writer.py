@@ -3,43 +3,23 @@
 import zlib
 from array import array
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import h5py
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.hdf5 import create_versioned
-from selsearch_cli.sources.names import to_name
 from selsearch_cli.store.layout import COLUMNS, FORMAT_VERSION, KIND, Header, Record
-
-if TYPE_CHECKING:
-    from selsearch_cli.proposals import Proposals
 
 BOX_CHUNK = 4096  # rows; reading one image unpacks little more than that image
 SCORE_CHUNK = 16384  # longer, as the paper's order repeats its scores from image to image
 REGION_CHUNK = 16384
 FLUSH_BYTES = 1 << 20
 FLUSHES_AHEAD = 16
-
-
-def write_proposals(
-    path: Path,
-    found: Mapping[str, "Proposals"],
-    folder: Path | None = None,
-    orientations: Mapping[str, int] | None = None,
-) -> None:
-    """Store named proposals, all of one config. `folder` is where their images are."""
-    config = next(iter(found.values())).config
-    header = Header.new(config, folder=to_name(str(folder.absolute())) if folder else "")
-    turns = orientations or {}
-    records = (
-        Record.of(name, found[name], orientation=turns.get(name, 1)) for name in sorted(found)
-    )
-    write_records(path, header, records)
 
 
 def write_records(

@@ -10,17 +10,16 @@ import numpy as np
 from scipy import sparse
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.annotations.base import Dataset
 from selsearch_cli.annotations.examples import Example
 from selsearch_cli.api import warm_up
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.config import Config, Strategy
 from selsearch_cli.evaluation.trial import robust_mean
-from selsearch_cli.parallel.pool import map_each
 from selsearch_cli.ranking.candidates import gather
 from selsearch_cli.search.forest import grow_forest, stages_of
 from selsearch_cli.search.pyramid import ImagePyramid
 from selsearch_cli.search.scaling import working_size
+from selsearch_cli.sources.mapping import ImageMapper
 
 COUNTED_IMAGES = 40  # which boxes strategies have in common is kept for this many images
 
@@ -43,8 +42,8 @@ class Measurements(NamedTuple):
     box_share: float
 
 
-def measure_candidates(
-    grid: Config, examples: Sequence[Example], dataset: Dataset, jobs: int | None
+def measure_strategies(
+    grid: Config, examples: Sequence[Example], mapper: ImageMapper
 ) -> Measurements:
     strategies = grid.hierarchies
     stages = list(dict.fromkeys(stage for one in strategies for stage in stages_of(one)))
@@ -54,10 +53,13 @@ def measure_candidates(
         row[[columns[stage] for stage in stages_of(strategy)]] = True
 
     best, seconds, n_proposed = [], [], []
+    classes: list[str] = []
     proposes: list[sparse.csr_array] = []
-    measure = partial(_measure_image, grid, dataset)
-    options = {"jobs": jobs, "label": "Trying candidates", "prepare": partial(warm_up, grid)}
-    for overlap, spent, boxes in map_each(measure, examples, **options):
+    measure, prepare = partial(_measure_image, grid), partial(warm_up, grid)
+    for example, (overlap, spent, boxes) in mapper.map(
+        measure, examples, "Trying strategies", prepare=prepare
+    ):
+        classes += example.objects.classes
         best.append(overlap)
         seconds.append([spent[stage] for stage in stages])
         n_proposed.append(boxes.nnz)
@@ -66,7 +68,7 @@ def measure_candidates(
     counted = sparse.hstack(proposes, "csr")
     return Measurements(
         strategies,
-        np.concatenate([example.classes for example in examples]),
+        np.array(classes),
         np.hstack(best),
         needs,
         1000 * robust_mean(np.array(seconds)),
@@ -76,9 +78,9 @@ def measure_candidates(
 
 
 def _measure_image(
-    grid: Config, dataset: Dataset, example: Example
+    grid: Config, example: Example
 ) -> tuple[Array, dict[Hashable, float], sparse.csr_array]:
-    rgb = example.pixels(dataset)
+    rgb = example.pixels()
     size = rgb.shape[1], rgb.shape[0]
     working = ImagePyramid(rgb).resized(working_size(*size, grid.max_megapixels))
     spent: dict[Hashable, float] = {}
@@ -95,9 +97,9 @@ def _measure_image(
         (np.ones(len(candidates.nodes), bool), (candidates.nodes[:, 0], candidates.box_of)),
         (len(trees), len(candidates.boxes)),
     )
-    best = np.zeros((len(trees), len(example.boxes)), np.float32)
+    best = np.zeros((len(trees), len(example.objects.boxes)), np.float32)
     has_boxes = np.diff(proposes.indptr) > 0
-    for column, box in enumerate(example.boxes):
+    for column, box in enumerate(example.objects.boxes):
         by_entry = overlaps(box, candidates.boxes)[0].take(proposes.indices)
         best[has_boxes, column] = np.maximum.reduceat(by_entry, proposes.indptr[:-1][has_boxes])
     return best, spent, proposes

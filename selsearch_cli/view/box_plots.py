@@ -28,7 +28,7 @@ def box_figure(box_counts: Array, sample: Iterable[Proposals]) -> Figure:
     figure = Figure(figsize=(12, 3.2), dpi=110, layout="constrained")
     count_axes, size_axes, shape_axes = figure.subplots(1, 3)
     count_axes.stairs(*np.histogram(box_counts, 30, (0, box_counts.max() + 1)), fill=True)
-    count_axes.set(xlabel="Boxes an image", ylabel="Images")
+    count_axes.set(xlabel="Boxes per image", ylabel="Images")
     count_axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     for axes, counts, edges in (
         (size_axes, sizes, _SIZE_EDGES),

@@ -1,8 +1,9 @@
 """Drawing on images: boxes, masks and ellipses, sheets of pictures, and saving them."""
 
 import copy
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +13,11 @@ from PIL import ExifTags, Image, ImageDraw, ImageFont
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.files import atomic_write
-from selsearch_cli.errors import SelsearchError, UsageError
+from selsearch_cli._support.guard import Input, Kind, check_output
+from selsearch_cli._support.text import printable
+from selsearch_cli.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 Colour = tuple[int, int, int]
 
@@ -67,7 +72,7 @@ class Canvas:
         taken: list[tuple[int, int, int]] = []
         for (x0, y0, _, _), ink, text in zip(corners, inks, labels, strict=False):
             if text:
-                self._label(text, x0, y0, ink, taken)
+                self._label(printable(text), x0, y0, ink, taken)
         return self
 
     def mask(self, mask: Array, ink: Colour = PALETTE[0], dim: bool = False) -> "Canvas":
@@ -138,29 +143,29 @@ def contact_sheet(
         sheet.paste(picture, (x + (width - picture.width) // 2, y + (height - picture.height) // 2))
         if captions:
             place = x + width / 2, y + height + _CAPTION_HEIGHT / 2
-            pen.text(place, captions[index], fill=BLACK, font=_font(_FONT_SIZE), anchor="mm")
+            pen.text(
+                place, printable(captions[index]), fill=BLACK, font=_font(_FONT_SIZE), anchor="mm"
+            )
     return sheet
 
 
-def check_picture_path(path: Path, overwrite: bool = False) -> None:
-    """Refuse an unknown suffix, and a file that we did not draw. Call it before long work."""
-    if path.suffix.lower() not in SUFFIXES:
+def check_picture(path: Path | None, inputs: Iterable[Input], overwrite: bool) -> None:
+    """Refuse an unknown suffix, and what the guard refuses. Call it before the work."""
+    if path and path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"{path}: end the name of a picture with one of {', '.join(SUFFIXES)}.")
-    if path.is_file() and path.stat().st_size and not overwrite and not _drawn_by_us(path):
-        raise SelsearchError(
-            f"{path} exists and is not a picture that selsearch drew. Choose another output name."
-        )
+    if path:
+        check_output(path, Kind("a picture", _drawn_by_us), inputs, overwrite)
 
 
-def save_picture(path: Path, picture: Image.Image, overwrite: bool = False) -> None:
+def save_picture(path: Path, picture: Image.Image) -> None:
     """Write a picture, whole or not at all, in the format that its suffix names."""
-    check_picture_path(path, overwrite)
     exif = Image.Exif()
     exif[ExifTags.Base.Software] = _SOFTWARE
     kind = Image.registered_extensions()[path.suffix.lower()]
     with atomic_write(path) as draft:
         # Without chroma subsampling, thin coloured lines stay sharp in a JPEG.
         picture.save(draft, kind, exif=exif, quality=85, subsampling=0, compress_level=3)
+    log.info("Wrote %s.", path)
 
 
 def _drawn_by_us(path: Path) -> bool:

@@ -17,7 +17,7 @@ from selsearch_cli.view.drawing import GREEN, RED, Canvas, colour, contact_sheet
 SMALLEST_SIDE, LARGEST_SIDE = 400, 1600
 MOST_NUMBERED = 30
 MOST_MASKS = 400
-LEVELS, BOXES_A_LEVEL = 4, 12
+LEVELS, BOXES_PER_LEVEL = 4, 12
 
 
 def boxes_picture(image: Array, boxes: Array) -> Image.Image:
@@ -51,14 +51,14 @@ def levels_picture(image: Array, found: Proposals, index: int) -> Image.Image:
     for count in counts:
         labels = _owners(hierarchy, count)[leaves]
         sizes = np.bincount(labels.ravel())
-        largest = [i for i in np.argsort(-sizes, kind="stable")[:BOXES_A_LEVEL] if sizes[i]]
+        largest = [i for i in np.argsort(-sizes, kind="stable")[:BOXES_PER_LEVEL] if sizes[i]]
         rects = [cv2.boundingRect((labels == i).view(np.uint8)) for i in largest]
         corners = np.array([(x, y, x + width, y + height) for x, y, width, height in rects])
         regions.append(plain.copy().segments(labels).picture)
         boxes.append(plain.copy().boxes(corners).picture)
     captions = [f"{count:,} region{'s' * (count > 1)}" for count in counts]
     captions += [
-        f"boxes of the largest {BOXES_A_LEVEL}" if count > BOXES_A_LEVEL else "their boxes"
+        f"boxes of the largest {BOXES_PER_LEVEL}" if count > BOXES_PER_LEVEL else "their boxes"
         for count in counts
     ]
     return contact_sheet(regions + boxes, captions, len(counts))
@@ -75,14 +75,13 @@ def chosen_hierarchy(config: Config, index: int | None) -> int:
 
 
 def best_boxes_picture(image: Array, boxes: Array, annotated: AnnotatedImage) -> Image.Image:
-    """Each object that counts in green, and the box that overlaps it most in red."""
+    """Each object in green, and the box that overlaps it most in red."""
     from selsearch_cli.boxes import overlaps  # loads numba
 
-    counted = np.flatnonzero(~annotated.ignored)
-    objects = annotated.boxes[counted]
+    objects, classes = annotated.boxes, annotated.classes
     table = overlaps(objects, boxes)
     best = table.max(axis=1, initial=0)
-    labels = [f"{annotated.classes[i]} {value:.2f}" for i, value in zip(counted, best, strict=True)]
+    labels = [f"{name} {value:.2f}" for name, value in zip(classes, best, strict=True)]
     best_boxes = boxes[table.argmax(axis=1)[best > 0]] if table.size else boxes[:0]
     return _canvas(image).boxes(best_boxes, colours=RED).boxes(objects, labels, GREEN).picture
 

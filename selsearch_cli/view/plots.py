@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.text import printable
 from selsearch_cli.evaluation import metrics
 from selsearch_cli.evaluation.scoring import COUNTS, Scores
 
@@ -33,7 +34,7 @@ def score_figure(all_scores: Sequence[Scores]) -> Figure:
         recalls = [metrics.recall(scores.best, threshold) for threshold in thresholds]
         axes["iou"].plot(thresholds, recalls, markevery=5, **style)
     for name, measure in (("recall", "Recall at IoU 0.5"), ("mabo", "MABO")):
-        axes[name].set(xscale="log", xlabel=f"{unit.capitalize()} an image", ylabel=measure)
+        axes[name].set(xscale="log", xlabel=f"{unit.capitalize()} per image", ylabel=measure)
         axes[name].xaxis.set_major_formatter("{x:,g}")
     axes["iou"].set(xlim=(0.5, 1), xlabel="IoU threshold", ylabel=f"Recall with all {unit}")
     _draw_classes(axes["class"], all_scores)
@@ -57,7 +58,7 @@ def _style(index: int, size: int) -> dict[str, Any]:
 
 
 def _by_count(scores: Scores) -> tuple[list[float], list[Array]]:
-    """Mean numbers of proposals an image, ending with all of them, and the best overlaps then."""
+    """Mean numbers of proposals per image, ending with all of them, and the best overlaps then."""
     counts = [count for count in COUNTS if count < scores.n_boxes.mean()]
     means = [float(np.minimum(scores.n_boxes, count).mean()) for count in counts]
     best = list(scores.best_of_first.T[: len(counts)])
@@ -84,6 +85,6 @@ def _draw_classes(axes: Axes, all_scores: Sequence[Scores]) -> None:
 
 def literal(text: str, length: int) -> str:
     """Users' text, shortened, and safe from being read as mathematics."""
-    text = text.encode(errors="replace").decode()
+    text = printable(text)
     half = length // 2
     return (text if len(text) <= length else f"{text[:half]}…{text[-half:]}").replace("$", r"\$")

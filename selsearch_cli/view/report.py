@@ -18,38 +18,59 @@ from PIL import Image
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.files import atomic_write
-from selsearch_cli.annotations.base import Dataset
+from selsearch_cli._support.guard import Kind, check_output
+from selsearch_cli.annotations.base import Annotations
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.store.reader import ProposalFile
 from selsearch_cli.view.box_plots import box_figure
 from selsearch_cli.view.drawing import GREEN, PALETTE, RED, Canvas
 from selsearch_cli.view.plots import as_picture, score_figure
-from selsearch_cli.view.stored_image import StoredImage
 
 if TYPE_CHECKING:
     from selsearch_cli.evaluation.scoring import Scores
 
 log = logging.getLogger(__name__)
 
-OPENING = b"<!DOCTYPE html>\n<!-- selsearch report -->"
+REPORT = Kind.starting_with("a report", b"<!DOCTYPE html>\n<!-- selsearch report -->")
 PLOTTED_IMAGES = 500
 GALLERY_IMAGES, GALLERY_SIDE = 12, 520
 SLIDER_STEPS = (0, 1, 2, 3, 5, 10, 15, 20, 30, 50, 100, 200, 300, 500, 1000)
 MISSES, MISS_SIDE = 12, 300
-CAUSES, NAMES_A_CAUSE = 20, 25
+CAUSES, NAMES_PER_CAUSE = 20, 25
 
 
-def write_report(
+def report(
     file: ProposalFile,
-    output: Path,
-    dataset: Dataset | None = None,
-    images: Path | None = None,
+    output: str | Path,
+    *,
+    annotations: Annotations | None = None,
     seed: int = 0,
+    overwrite: bool = False,
 ) -> None:
-    """`seed` chooses the sample. `images` is the images' folder, if it has moved."""
+    """Write one HTML page about a proposals file, as ``selsearch report`` does.
+
+    Parameters
+    ----------
+    file : ProposalFile
+        From `open_proposals`.
+    output : path
+        The page to write.
+    annotations : Annotations, optional
+        They add recall curves and the worst misses.
+    seed, overwrite : optional
+        As the command's options.
+
+    Examples
+    --------
+    >>> from selsearch_cli import open_proposals
+    >>> with open_proposals("proposals.h5") as file:
+    ...     report(file, "report.html")
+    """
+    output = Path(output)
+    check_output(output, REPORT, [file.path, file, annotations], overwrite)
     if not len(file):
         raise SelsearchError(f"{file.path} holds no images, so there is nothing to report.")
-    photos = _Photos(file, images)
+    photos = _Photos(file)
     sample = np.random.default_rng(seed).permutation(np.flatnonzero(file.box_counts))
     plotted = sorted(sample[:PLOTTED_IMAGES].tolist())
     most = min(int(file.box_counts[sample[:GALLERY_IMAGES]].max(initial=0)), SLIDER_STEPS[-1])
@@ -63,7 +84,7 @@ def write_report(
         "gallery": list(_gallery(file, sorted(sample[:GALLERY_IMAGES].tolist()), photos)),
         "steps": [step for step in SLIDER_STEPS if step < most] + [most],
         "palette": ["#{:02x}{:02x}{:02x}".format(*ink) for ink in PALETTE],
-        "quality": _quality(file, dataset, photos) if dataset else None,
+        "quality": _quality(file, annotations, photos) if annotations else None,
         "absent": photos.absent,
     }
     if photos.absent:
@@ -75,22 +96,23 @@ def write_report(
     template = templates.from_string((files(__package__) / "report.html").read_text("utf-8"))
     with atomic_write(output) as draft:
         draft.write_bytes(template.render(values).encode(errors="backslashreplace"))
+    log.info("Wrote %s.", output)
 
 
 class _Photos:
     """Reads source images. One that is gone is grey, and the reason joins `absent`."""
 
-    def __init__(self, file: ProposalFile, images: Path | None) -> None:
-        self._file, self._images = file, images
+    def __init__(self, file: ProposalFile) -> None:
+        self._file = file
         self.absent: list[str] = []
 
     def __getitem__(self, name: str) -> Array:
-        stored = StoredImage(self._file, name, self._images)
         try:
-            return stored.pixels()
+            return self._file.image(name)
         except SelsearchError as error:
             self.absent.append(str(error))
-            return np.full((stored.height, stored.width, 3), 90, np.uint8)
+            found = self._file[name]
+            return np.full((found.height, found.width, 3), 90, np.uint8)
 
 
 def _counts(file: ProposalFile) -> dict[str, str]:
@@ -101,7 +123,7 @@ def _counts(file: ProposalFile) -> dict[str, str]:
         "Boxes": f"{file.box_counts.sum():,}",
     }
     if len(searched):
-        counts["Boxes an image"] = f"{searched.mean():,.0f}"
+        counts["Boxes per image"] = f"{searched.mean():,.0f}"
         counts["Fewest to most"] = f"{searched.min():,} to {searched.max():,}"
     return counts
 
@@ -115,7 +137,7 @@ def _failures(file: ProposalFile) -> list[dict[str, Any]]:
     for cause, names in sorted(causes.items(), key=lambda item: -len(item[1]))[:CAUSES]:
         reasons = {file.failures[name] for name in names}
         text = reasons.pop() if len(reasons) == 1 else cause
-        groups.append({"cause": text, "count": len(names), "names": names[:NAMES_A_CAUSE]})
+        groups.append({"cause": text, "count": len(names), "names": names[:NAMES_PER_CAUSE]})
     return groups
 
 
@@ -132,12 +154,12 @@ def _gallery(file: ProposalFile, positions: list[int], photos: _Photos) -> Itera
         }
 
 
-def _quality(file: ProposalFile, dataset: Dataset, photos: _Photos) -> dict[str, Any]:
+def _quality(file: ProposalFile, annotations: Annotations, photos: _Photos) -> dict[str, Any]:
     from selsearch_cli.evaluation.scoring import score_files  # loads numba
 
-    scores = score_files([file], dataset)
+    scores = score_files([file], annotations)
     return {
-        "source": dataset.source.absolute().name,
+        "source": annotations.path.absolute().name,
         "summary": scores.summary(),
         "curves": _plot(score_figure([replace(scores, label=file.path.name)])),
         "misses": list(_worst_misses(file, scores, photos)),
@@ -147,7 +169,7 @@ def _quality(file: ProposalFile, dataset: Dataset, photos: _Photos) -> dict[str,
 def _worst_misses(
     file: ProposalFile, scores: "Scores", photos: _Photos
 ) -> Iterator[dict[str, Any]]:
-    """Close-ups of the objects with the least overlap, at most one an image."""
+    """Close-ups of the objects with the least overlap, at most one per image."""
     order = np.lexsort((-scores.areas, scores.best))
     order = order[scores.n_proposals[scores.image[order]] > 0]
     firsts = np.sort(np.unique(scores.image[order], return_index=True)[1])

@@ -7,6 +7,8 @@ import pytest
 from pycocotools import mask as run_lengths
 
 from selsearch_cli.annotations.coco import CocoAnnotations
+from selsearch_cli.annotations.examples import all_examples
+from selsearch_cli.annotations.pairing import check_size
 from selsearch_cli.annotations.voc import VocAnnotations
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.sources.matching import match_names
@@ -52,7 +54,7 @@ def voc(folder, xml=XML, name="Annotations/a.xml", encoding="utf-8"):
 )
 def test_voc_as_tools_write_it(tmp_path, options):
     (image,) = voc(tmp_path, **options)
-    assert (image.id, image.width, image.height) == ("a", 60, 40)
+    assert (image.name, image.width, image.height) == ("a", 60, 40)
     assert image.boxes.tolist() == [[10, 0, 30.5, 20], [1, 2, 4, 5]]
     assert image.classes == ("person", "café")
     assert image.ignored.tolist() == [False, True]
@@ -87,9 +89,15 @@ def test_voc_splits_and_image_paths(tmp_path):
     assert VocAnnotations(tmp_path / "Annotations").ids == ["b", "c", "scan 1"]
     dataset = VocAnnotations(tmp_path, "val")
     assert dataset.ids == ["c", "scan 1", "b"]
-    assert dataset.image_path(0) == tmp_path / "JPEGImages/c.PNG"
-    with pytest.raises(SelsearchError, match="no image for b"):
-        dataset.image_path(2)
+    with pytest.raises(SelsearchError, match=r"lacks 2 of the 3 images.*scan 1"):
+        all_examples(None, dataset)
+    (tmp_path / "JPEGImages/b.jpg").touch()
+    (tmp_path / "JPEGImages/scan 1.jpg").touch()
+    assert [one.image.name for one in all_examples(None, dataset)] == [
+        "c.PNG",
+        "scan 1.jpg",
+        "b.jpg",
+    ]
     with pytest.raises(SelsearchError, match="Splits there: val"):
         VocAnnotations(tmp_path, "test")
     split.write_text("c\nd\n")
@@ -115,9 +123,9 @@ def test_voc_masks(tmp_path):
 
 def test_boxes_outside_an_image_of_unstated_size_are_refused(tmp_path):
     dataset = voc(tmp_path, XML.replace("<width>60</width><height>40</height>", ""))
-    dataset.check_size(dataset[0], 30, 20)
+    check_size(dataset[0], 30, 20, dataset)
     with pytest.raises(SelsearchError, match=r"reach to x = 30\.5"):
-        dataset.check_size(dataset[0], 20, 30)
+        check_size(dataset[0], 20, 30, dataset)
 
 
 def coco(folder, *annotations, encoding="utf-8", **changes):
@@ -141,7 +149,7 @@ def test_coco_as_tools_write_it(tmp_path):
         {"bbox": [0, 0, 1, 1], "image_id": 77},
         encoding="utf-8-sig",
     )
-    assert (first.id, first.width, first.height, second.id, second.width) == (9, 6, 4, 2, 0)
+    assert (first.name, first.width, first.height, second.width) == ("b.jpg", 6, 4, 0)
     assert first.boxes.tolist() == [[1, 0.5, 4, 2.5], [1, 1, 4, 3]]
     assert first.classes == ("cat", "5") and first.ignored.tolist() == [True, False]
     assert first.areas.tolist() == [4, 6] and second.boxes.shape == (0, 4)

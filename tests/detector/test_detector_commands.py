@@ -11,22 +11,14 @@ from detector_scenes import scene, write_voc
 from PIL import Image
 
 from selsearch_cli.boxes import overlaps
-from selsearch_cli.detector import assessment, detections, training
+from selsearch_cli.detector import training
 from selsearch_cli.detector.model import load_detector
 from selsearch_cli.errors import SelsearchError, UsageError
-from selsearch_cli.parallel import pool
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "detector-v1.h5"
 
 
-@pytest.fixture(scope="module", autouse=True)
-def in_this_process():
-    """With no time limit, work for one core starts no worker, which would take a second."""
-    with pytest.MonkeyPatch.context() as patch:
-        for module in (training, detections, assessment):
-            patch.setattr(module, "IMAGE_TIMEOUT", None)
-        patch.setattr(pool, "core_count", lambda jobs: jobs or 1)
-        yield
+pytestmark = pytest.mark.usefixtures("in_this_process")
 
 
 @pytest.fixture(scope="module")
@@ -197,7 +189,7 @@ def test_bad_images_are_named_and_left_out(selsearch, train, own_voc, tmp_path):
     (images / "001.png").write_text("broken")
     Image.new("RGB", (50, 40)).save(images / "002.png")
     messages = train(own_voc, output, status=3).stderr
-    assert "001.png" in messages and "002.png is 50×40" in messages
+    assert "001.png" in messages and "002.png: " in messages and "is 50×40" in messages
     run = "detector", "run", output, images, "-o", tmp_path / "out.json"
     assert "001.png" in selsearch(*run, status=3).stderr
     selsearch(*run, "--allow-failures")
@@ -275,7 +267,7 @@ def test_missing_detections_count_against_the_detector(evaluate, found, tmp_path
         ({"score": float("nan")}, "not finite"),
         ({"label": None}, "must be text"),
         ({"label": "cat"}, "labels like 'cat'"),
-        ({"image": "other.jpg"}, "images like 'other.jpg'"),
+        ({"image": "other.jpg"}, "names like 'other.jpg'"),
     ],
 )
 def test_unusable_detections_are_refused(evaluate, tmp_path, change, message):

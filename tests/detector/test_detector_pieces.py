@@ -13,7 +13,7 @@ from selsearch_cli.annotations.base import AnnotatedImage
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.detector import precision, svm, words
 from selsearch_cli.detector.config import load_detector_config, parse_detector_config
-from selsearch_cli.detector.examples import WordStore, first_examples, hard_negatives
+from selsearch_cli.detector.mining import WordStore, first_examples, hard_negatives
 from selsearch_cli.detector.model import Classifiers, Detections, Detector
 from selsearch_cli.detector.spatial_pyramid import SpatialPyramid
 from selsearch_cli.errors import UsageError
@@ -206,7 +206,7 @@ def strips(*spans):
 
 def store_of(folder, proposals):
     maps = np.zeros((2, 10, 301), np.uint16)
-    index = WordStore.write(folder / "words", [None, (301, 10, proposals, maps)])
+    index = WordStore.write(folder / "words", 2, [(1, 301, 10, proposals, maps)])
     return WordStore(folder / "words", index)
 
 

@@ -8,13 +8,13 @@ import pytest
 from click.testing import CliRunner
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from stored import store_proposals
 
 from selsearch_cli import Proposals, load_config, propose
 from selsearch_cli.annotations.base import Masks
 from selsearch_cli.evaluation import metrics
 from selsearch_cli.evaluation.regions import count_distinct, object_masks, region_overlaps
 from selsearch_cli.search.regions import at_full_size
-from selsearch_cli.store.writer import write_proposals
 
 MISS = [190, 90, 200, 100]
 
@@ -32,7 +32,7 @@ def stored(path, boxes_by_name, size=(200, 100)):
         )
         for name, boxes in boxes_by_name.items()
     }
-    write_proposals(path, found)
+    store_proposals(path, found)
     return path
 
 
@@ -242,7 +242,7 @@ def voc(tmp_path):
 def test_regions_leave_out_void_and_images_without_masks(evaluate, voc):
     group = {"colour_spaces": "RGB", "similarities": "CTSF", "k": 100, "sigma": 0}
     found = propose(voc / "JPEGImages/a.png", {"strategies": [group], "rank": "paper"})
-    write_proposals(voc / "a.h5", {"a.png": found, "b.png": found})
+    store_proposals(voc / "a.h5", {"a.png": found, "b.png": found})
     for files in ([voc / "a.h5"], [voc / "a.h5", voc / "a.h5", "--pool"]):
         result = evaluate(*files, "--voc", voc, "--regions")
         assert (result["images"], result["boxes_per_image"], result["mabo"]) == (1, 3, 0.75)
@@ -258,7 +258,7 @@ def test_the_paper_script_agrees_with_eval(evaluate, voc):
     text = page.read_text()
     assert text.startswith("Before") and text.endswith("After") and "stale" not in text
     rows = [line.split("|") for line in text.splitlines() if line.startswith("| fast |")]
-    write_proposals(voc / "a.h5", {"a.png": propose(voc / "JPEGImages/a.png", "fast")})
+    store_proposals(voc / "a.h5", {"a.png": propose(voc / "JPEGImages/a.png", "fast")})
     for row, options in zip(rows[:2], ([], ["--regions"]), strict=True):
         result = evaluate(voc / "a.h5", "--voc", voc, *options)
         assert row[2].split()[0] == f"{result['mabo']:.3f}"

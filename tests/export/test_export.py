@@ -16,12 +16,11 @@ import scipy.io
 from PIL import ExifTags, Image, ImageOps
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from stored import store_proposals
 
 from selsearch_cli import Proposals, load_config, open_proposals
-from selsearch_cli.cli.export import FORMAT_NAMES
 from selsearch_cli.export import writing
 from selsearch_cli.export.formats import FORMATS
-from selsearch_cli.store.writer import write_proposals
 
 CONFIG = load_config("single", regions=False)
 # Not in name order. Image n has EXIF orientation n, and image 9 fails.
@@ -43,7 +42,7 @@ def box_of(image):
 
 
 def named(path, *names, boxes=((1, 2, 11, 22),)):
-    write_proposals(path, dict.fromkeys(names, proposals(boxes)), path.parent / "photos")
+    store_proposals(path, dict.fromkeys(names, proposals(boxes)), path.parent / "photos")
     return path
 
 
@@ -75,7 +74,7 @@ def job(tmp_path_factory):
         size = shown[n].size
         found[f"{n:06}.png"] = proposals([box_of(shown[n]), [0, 0, *size], [0, 0, 1, 1]], *size)
     file, listed = folder.with_name("train.h5"), folder.with_name("train.txt")
-    write_proposals(file, found, folder, {f"{n:06}.png": n for n in range(1, 9)})
+    store_proposals(file, found, folder, {f"{n:06}.png": n for n in range(1, 9)})
     listed.write_text("".join(f"{n:06}\n" for n in NUMBERS))
     sizes = {n: shown[n].size if n in shown else (60, 40) for n in NUMBERS}
     coco = write_coco(folder.with_name("train.json"), sizes)
@@ -138,8 +137,9 @@ def load(format, path, n, coco):
             return np.reshape(corners, (-1, 4))
 
 
-def test_the_command_offers_every_format():
-    assert tuple(FORMATS) == FORMAT_NAMES
+def test_the_command_offers_every_format(selsearch):
+    shown = selsearch("export", "--help").stdout
+    assert all(f"\n  {name} " in shown for name in FORMATS)
 
 
 @pytest.mark.parametrize(
@@ -228,7 +228,7 @@ def test_loaded_arrays_can_be_changed_in_place(selsearch, tmp_path):
 def test_scores_one_float32_step_apart_keep_their_values(selsearch, tmp_path, format):
     scores = (np.float32(0.7).view(np.int32) - np.arange(50, dtype=np.int32)).view(np.float32)
     found = Proposals(np.tile(np.int32([0, 0, 9, 9]), (50, 1)), scores, 60, 40, CONFIG)
-    write_proposals(tmp_path / "p.h5", {"000001.png": found})
+    store_proposals(tmp_path / "p.h5", {"000001.png": found})
     coco, out = write_coco(tmp_path / "c.json", {1: (60, 40)}), tmp_path / "out"
     selsearch("export", tmp_path / "p.h5", "--format", format, "--coco", coco, "-o", out)
     text = out.read_text()
@@ -247,7 +247,7 @@ def test_ids_and_order_are_never_guessed(selsearch, job, tmp_path, format):
     ("names", "lines", "format", "status", "message"),
     [
         (["1.jpg"], "1\n2\n", "mmdet2", 1, "lacks 1 of the 2 images"),
-        (["a/1.jpg", "b/1.jpg"], "1\n", "mmdet2", 1, "Both photos/a/1.jpg and photos/b/1.jpg"),
+        (["a/1.jpg", "b/1.jpg"], "1\n", "mmdet2", 1, "Both a/1.jpg and b/1.jpg"),
         (["1.jpg", "2.jpg"], "photos/1.jpg\nval/2.jpg\n", "mmdet2", 1, "1 of the 2 images"),
         (["cat.jpg"], "cat\n", "wetectron", 1, "'cat' is none"),
         (["01.jpg", "1.jpg"], "01\n1\n", "detectron", 1, "01.jpg and 1.jpg would both be '1'"),
@@ -320,17 +320,50 @@ def test_inputs_and_other_files_are_kept(selsearch, job, tmp_path):
     assert len(json.loads(other.read_text())["bbox"]) == len(NUMBERS)
 
 
-def test_detreg_replaces_only_a_folder_of_its_own(selsearch, tmp_path):
-    command = "export", named(tmp_path / "p.h5", "a.jpg"), "--format", "detreg", "-o"
+def test_a_folder_export_removes_nothing_and_replaces_only_its_own(selsearch, tmp_path):
+    def export(*names, options=(), status=0, **content):
+        file = named(tmp_path / "p.h5", *names, **content)
+        return selsearch("export", file, "--format", "detreg", "-o", out, *options, status=status)
+
     out = tmp_path / "cache"
-    out.mkdir()
-    (out / "mine.npy").touch()
-    assert "--overwrite" in selsearch(*command, out, status=1).stderr
-    (out / "notes.txt").touch()
-    assert "notes.txt" in selsearch(*command, out, "--overwrite", status=1).stderr
-    (out / "notes.txt").unlink()
-    selsearch(*command, out, "--overwrite")
-    assert [path.name for path in out.glob("*.npy")] == ["a.npy"]
+    export("a.jpg")
+    out.chmod(0o700)
+    (out / "mine.npy").write_text("mine")
+    export("b.jpg")
+    export("a.jpg", boxes=[[5, 5, 9, 9]])
+    assert sorted(path.name for path in out.glob("*.npy")) == ["a.npy", "b.npy", "mine.npy"]
+    assert np.load(out / "a.npy").tolist() == [[5, 5, 9, 9]]
+    assert out.stat().st_mode & 0o777 == 0o700
+    np.save(out / "b.npy", np.zeros((1, 4)))  # corrected by hand
+    for name in ("mine", "b"):
+        before = (out / f"{name}.npy").read_bytes()
+        assert "--overwrite" in export("a.jpg", f"{name}.jpg", status=1).stderr
+        assert (out / f"{name}.npy").read_bytes() == before
+        assert np.load(out / "a.npy").tolist() == [[5, 5, 9, 9]]
+    export("mine.jpg", options=["--overwrite"])
+    assert np.load(out / "mine.npy").tolist() == [[1, 2, 11, 22]]
+
+
+def test_a_list_tells_cat_from_cat_2(selsearch, tmp_path):
+    found = {
+        "images/cat.jpg": proposals([[0, 0, 1, 1]]),
+        "images/cat 2.jpg": proposals([[0, 0, 2, 2]]),
+    }
+    store_proposals(tmp_path / "p.h5", found, tmp_path)
+    listed, out = tmp_path / "list.txt", tmp_path / "out"
+    listed.write_text("cat\ncat 2\n")
+    selsearch("export", tmp_path / "p.h5", "--format", "mmdet2", "--list", listed, "-o", out)
+    assert [rows[0, 2] for rows in unpickled(out)] == [1, 2]
+
+
+def test_a_list_chooses_among_the_annotated_images(selsearch, tmp_path):
+    file = named(tmp_path / "p.h5", "000001.png", "000002.png")
+    coco = write_coco(tmp_path / "c.json", dict.fromkeys([2, 3, 1], (60, 40)))
+    command = "export", file, "--format", "detectron2", "--coco", coco, "-o", tmp_path / "out"
+    assert "choose among them with --list" in selsearch(*command, status=1).stderr
+    (tmp_path / "list.txt").write_text("000001\n000002\n")
+    selsearch(*command, "--list", tmp_path / "list.txt")
+    assert unpickled(tmp_path / "out")["ids"] == [COCO_IDS[2], COCO_IDS[1]]
 
 
 @pytest.mark.parametrize("format", ["mmdet3", "detreg"])
@@ -361,7 +394,7 @@ def test_too_many_boxes_for_a_mat_file(selsearch, job, tmp_path, monkeypatch):
 def test_a_shuffled_list_keeps_its_order_across_windows(selsearch, tmp_path, monkeypatch, window):
     monkeypatch.setattr(writing, "WINDOW_BOXES", window)
     found = {f"{n}.jpg": proposals([[0, 0, n, 9]] * n) for n in range(1, 40)}
-    write_proposals(tmp_path / "p.h5", found)
+    store_proposals(tmp_path / "p.h5", found)
     numbers = np.random.default_rng(0).integers(1, 40, 60).tolist()  # some are repeated
     listed, out = tmp_path / "list.txt", tmp_path / "out"
     listed.write_text("\n".join(map(str, numbers)))
@@ -387,7 +420,7 @@ def test_memory_stays_below_the_size_of_the_export(tmp_path, monkeypatch, format
     listed.write_text("\n".join(names))
     with open_proposals(file) as opened:
         tracemalloc.start()
-        writing.export(opened, format, out, image_list=listed)
+        writing.export_proposals(opened, format, out, image_list=listed)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < out.stat().st_size / 2

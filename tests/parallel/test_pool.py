@@ -4,13 +4,16 @@ import logging
 import os
 import signal
 import time
+from concurrent.futures import Future
 
 import pytest
 
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.parallel import pool, progress, worker
-from selsearch_cli.parallel.failures import report_failures
-from selsearch_cli.parallel.pool import Failure, core_count, map_each, try_each
+from selsearch_cli.parallel import batches, limits, progress, worker
+from selsearch_cli.parallel.limits import core_count
+from selsearch_cli.parallel.outcome import Outcome
+from selsearch_cli.parallel.pool import map_each, try_each
+from selsearch_cli.parallel.worker import Failure
 
 
 def test_a_fault_costs_only_its_item(tmp_path):
@@ -58,7 +61,40 @@ def test_a_slow_start_does_not_count_against_the_time_limit():
 def test_a_batch_that_turns_slow_hands_back_what_it_has(monkeypatch):
     monkeypatch.setattr(worker, "LONGEST_BATCH_SECONDS", 0.01)
     assert len(list(worker._in_time(time.sleep, [0.02] * 50))) == 1
-    assert pool.Batches([]).rest(list("abcde"), 2, pool.BATCH_SECONDS) == [["c", "d"], ["e"]]
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_what_a_worker_leaves_of_a_batch_goes_out_again(ordered):
+    sizes = []
+
+    def first_three(batch):
+        sizes.append(len(batch))
+        future = Future()
+        future.set_result(([-item for item in batch[:3]], 0.001))
+        return future
+
+    done = list(batches.in_batches(range(200), first_three, lambda: 2, 1.0, ordered))
+    assert (done if ordered else sorted(done)) == [(item, -item) for item in range(200)]
+    assert max(sizes) > 3
+
+
+@pytest.mark.parametrize(
+    ("line", "limit"),
+    [
+        ("0::/job/step", "job/memory.max"),
+        ("4:memory:/job", "memory/job/memory.limit_in_bytes"),
+        ("0::/", "memory.max"),
+    ],
+)
+def test_no_more_workers_start_than_fit_a_containers_memory(tmp_path, monkeypatch, line, limit):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 96)
+    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "_OWN_CGROUPS", tmp_path / "own")
+    (tmp_path / "own").write_text(line + "\n")
+    (tmp_path / limit).parent.mkdir(parents=True, exist_ok=True)
+    for text, expected in ((str(3 << 29), 3), (str(100 << 20), 1)):
+        (tmp_path / limit).write_text(text + "\n")
+        assert (core_count(), core_count(8)) == (expected, 8)
 
 
 def test_a_slow_consumer_holds_the_workers_back_and_closing_ends_them(tmp_path):
@@ -69,7 +105,7 @@ def test_a_slow_consumer_holds_the_workers_back_and_closing_ends_them(tmp_path):
     outcomes = try_each(mark, range(100_000), jobs=2, ordered=False)
     _, process = next(outcomes)
     time.sleep(0.5)
-    assert len(list(tmp_path.iterdir())) <= 2 * pool.BATCHES_A_WORKER * pool.LARGEST_BATCH
+    assert len(list(tmp_path.iterdir())) <= 2 * batches.BATCHES_PER_WORKER * batches.LARGEST_BATCH
     outcomes.close()
     with pytest.raises(ProcessLookupError):
         os.kill(process, 0)
@@ -107,14 +143,21 @@ def test_a_log_gets_plain_progress_lines(monkeypatch, caplog):
 
 
 def test_each_failure_is_named_once(caplog):
-    report_failures({"file": "No such file", "a.jpg": "/photos/a.jpg: empty"}, 9, False)
+    Outcome(9, {"file": "No such file", "a.jpg": "/photos/a.jpg: empty"}).log_failures(False)
     assert caplog.messages[:2] == ["file: No such file", "/photos/a.jpg: empty"]
 
 
 @pytest.mark.parametrize(
     ("n_failed", "n_images", "allow", "status"),
-    [(0, 5, False, 0), (1, 5, False, 3), (1, 5, True, 0), (2, 199, True, 3), (2, 200, True, 0)],
+    [
+        (0, 5, False, 0),
+        (1, 5, False, 3),
+        (1, 5, True, 0),
+        (2, 199, True, 3),
+        (2, 200, True, 0),
+        (1, 1, True, 3),
+    ],
 )
 def test_exit_status(n_failed, n_images, allow, status):
     failures = {f"{i}.jpg": "broken" for i in range(n_failed)}
-    assert report_failures(failures, n_images, allow) == status
+    assert Outcome(n_images, failures).exit_status(allow) == status

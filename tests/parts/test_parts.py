@@ -14,13 +14,14 @@ from PIL import Image
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.images import read_image
-from selsearch_cli.parts import folders
 from selsearch_cli.parts.evaluation import equal_error_accuracy, half_splits, localisation
 from selsearch_cli.parts.features import extract, reshaped
 from selsearch_cli.parts.model import search_boxes
 from selsearch_cli.parts.pictures import BLUE
 from selsearch_cli.parts.storage import load_model
 from selsearch_cli.parts.truth import Truth, read_boxes
+from selsearch_cli.sources.folder import Folder
+from selsearch_cli.sources.listing import Listing
 from selsearch_cli.view.drawing import GREEN, RED
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -46,16 +47,11 @@ def save(folder, images):
     return folder
 
 
-@pytest.fixture(scope="module", autouse=True)
-def in_process():
-    """With no timeout to enforce, `-j 1` starts no worker."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(folders, "IMAGE_TIMEOUT", None)
-        yield
+pytestmark = pytest.mark.usefixtures("in_this_process")
 
 
 @pytest.fixture(scope="module")
-def made(tmp_path_factory, selsearch, in_process):
+def made(tmp_path_factory, selsearch, in_this_process):
     root = tmp_path_factory.mktemp("parts")
     faces = {f"{i:02}.png": picture(i) for i in range(30)}
     objects = save(root / "faces", {name: rgb for name, (rgb, _) in faces.items()})
@@ -156,7 +152,7 @@ def test_folders_that_cannot_teach_are_refused(made, selsearch, tmp_path):
     blank = save(tmp_path / "blank", {"a.png": np.zeros((50, 50), np.uint8)})
     assert "have 0 keypoints" in refusal(blank)
     (blank / "a.png").write_text("no image")
-    assert "None of the object images could be read" in refusal(blank)
+    assert "Every image failed" in refusal(blank)
     assert not (tmp_path / "model.h5").exists()
 
 
@@ -249,7 +245,9 @@ def test_localisation_is_measured_where_the_true_box_is_the_unit_square():
 )
 def test_boxes_as_people_save_them(tmp_path, text):
     (tmp_path / "boxes.csv").write_bytes(text.encode())
-    assert read_boxes(tmp_path / "boxes.csv", ["a.jpg", "b.jpg"]) == {"a.jpg": [1, 2, 30, 40]}
+    assert read_boxes(tmp_path / "boxes.csv", Listing(Folder("/faces"), ["a.jpg", "b.jpg"])) == {
+        "a.jpg": [1, 2, 30, 40]
+    }
 
 
 @pytest.mark.parametrize(
@@ -260,13 +258,13 @@ def test_boxes_as_people_save_them(tmp_path, text):
         ("a.jpg,50,50,20,20", "not a width and a height"),
         ("a.jpg,0,0,nan,20", "line 2 is not a name and four"),
         ("a.jpg,0,0,5,5\na.jpg,0,0,6,6", "line 3 gives a.jpg a second box"),
-        ("z.jpg,0,0,5,5", "none of the object images"),
+        ("z.jpg,0,0,5,5", "is named in"),
     ],
 )
 def test_bad_boxes_are_named(tmp_path, rows, message):
     (tmp_path / "boxes.csv").write_text(f"file,x0,y0,x1,y1\n{rows}")
     with pytest.raises(SelsearchError, match=message):
-        read_boxes(tmp_path / "boxes.csv", ["a.jpg"])
+        read_boxes(tmp_path / "boxes.csv", Listing(Folder("/faces"), ["a.jpg"]))
 
 
 def test_boxes_drawn_at_another_size_are_refused(made, selsearch, tmp_path):

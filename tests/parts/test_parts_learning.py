@@ -72,7 +72,7 @@ def tiny():
 def enumerate_hidden(layout, scenes, looks, n):
     """Each assignment of features to parts (2 is the background), with its joint likelihood
     ratio by cell and the features' offsets from each cell."""
-    offsets = scenes.places[n, scenes.real[n], None] - scenes.cells()[n].astype(float)
+    offsets = scenes.places[n, scenes.valid[n], None] - scenes.cells()[n].astype(float)
     for parts in itertools.product(range(3), repeat=len(offsets)):
         joint = np.full(238, 1 / 238)
         for f, p in enumerate(parts):
@@ -173,10 +173,10 @@ def planted():
 def fitted(request, planted):
     scenes, descriptors, background, _ = planted
     (name, inference), rng = request.param, np.random.default_rng(0)
-    appearance = APPEARANCES[name].learn(descriptors[scenes.real], background, rng)
+    appearance = APPEARANCES[name].learn(descriptors[scenes.valid], background, rng)
     codes = appearance.encode(descriptors)
     fit = fit_parts(scenes, codes, appearance, inference, rng, n_parts=16)
-    return fit, exact(fit.layout, scenes, fit.appearance.looks(codes, scenes.real))
+    return fit, exact(fit.layout, scenes, fit.appearance.log_ratios(codes, scenes.valid))
 
 
 def test_the_free_energy_never_rises_and_ends_the_learning(fitted):
@@ -207,7 +207,7 @@ def test_gaussian_looks_are_log_density_ratios(planted):
     model = model.refit(codes, np.random.default_rng(0).random((2, 3, 30)))
     rival = multivariate_normal(model.background_mean, model.background_covariance).logpdf(codes)
     for looks, mean, variance in zip(
-        model.looks(codes, None), model.means, model.variances, strict=True
+        model.log_ratios(codes, None), model.means, model.variances, strict=True
     ):
         own = multivariate_normal(mean, np.diag(variance)).logpdf(codes)
         assert looks == pytest.approx(own - rival, abs=1e-3)
@@ -217,6 +217,6 @@ def test_a_repeated_word_counts_for_less_and_padding_for_nothing():
     model = Topics(*[None] * 5, np.array([0.01, 0.99]), np.array([[0.5, 0.5]]))
     words = np.array([[0, 0, 0, 1], [0, 1, 0, 0]])
     real = np.array([[True] * 4, [True, True, False, False]])
-    looks = np.exp(model.looks(words, real)[0])
+    looks = np.exp(model.log_ratios(words, real)[0])
     assert looks[0] == pytest.approx([0.5 * 303 / 5] * 3 + [0.5 * 303 / 297], rel=1e-5)
     assert looks[1, :2] == pytest.approx([0.5 * 301 / 3, 0.5 * 301 / 297], rel=1e-5)

@@ -10,6 +10,7 @@ import pytest
 from scenes import red_among_others, scene
 
 from selsearch_cli import SelsearchError, load_config, propose
+from selsearch_cli.annotations.examples import all_examples
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.evaluation.metrics import average_recall, best_overlaps
 from selsearch_cli.ranking.candidates import distinct, gather
@@ -93,7 +94,10 @@ def test_the_new_orders_find_real_objects_sooner(shared_data):
 
     dataset, recalls = VocAnnotations(shared_data / "VOC2007", "val"), []
     for rank in ("paper", "consensus", "learned"):
-        found = (propose(dataset.image_path(i), rank=rank, top=100).boxes for i in range(40))
+        found = (
+            propose(one.pixels(), rank=rank, top=100).boxes
+            for one in all_examples(None, dataset)[:40]
+        )
         best = [best_overlaps(dataset[i].boxes, boxes) for i, boxes in enumerate(found)]
         recalls.append(average_recall(np.concatenate(best)))
     assert min(np.diff(recalls)) > 0.04

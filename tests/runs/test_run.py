@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -18,9 +19,11 @@ import psutil
 import pytest
 from PIL import Image
 
-from selsearch_cli import load_config, open_proposals, propose
+from selsearch_cli import Config, load_config, open_proposals, propose
+from selsearch_cli._support.files import claim
 from selsearch_cli.runs import journal, run, task
-from selsearch_cli.runs.previous import claim
+from selsearch_cli.sources.folder import Folder
+from selsearch_cli.sources.shards import shard_of
 from selsearch_cli.store import layout
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
@@ -39,7 +42,7 @@ def images(tmp_path, monkeypatch):
 def searched(monkeypatch):
     """The names searched. This also keeps the work in this process, which is far quicker."""
     names, search = [], task.Search.__call__
-    monkeypatch.setattr(run, "_time_limit", lambda config: None)
+    monkeypatch.setattr(Config, "time_limit", None)
     monkeypatch.setattr(task.Search, "__call__", lambda *a: names.append(a[1]) or search(*a))
     return names
 
@@ -365,6 +368,79 @@ def test_a_missing_or_empty_folder_leaves_the_output_alone(go, images):
     assert contents("out.h5") == before
 
 
+def out_of_reach(monkeypatch, folder):
+    """As after `chmod 000`, which does not stop root."""
+
+    def refuse(self, name):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    for path in folder.iterdir():
+        os.utime(path)
+    monkeypatch.setattr(Folder, "open", refuse)
+
+
+@pytest.mark.parametrize("options", [[], ["--overwrite"], ["--prune"]])
+def test_results_stay_while_their_images_cannot_be_read(go, images, searched, monkeypatch, options):
+    go()
+    before = contents("out.h5")
+    with monkeypatch.context() as patch:
+        out_of_reach(patch, images)
+        assert "its stored boxes are kept" in go(*options, status=3)
+        assert "Every image failed" in go("--seed", 1, "--overwrite", status=1)
+    assert contents("out.h5") == before
+    make_images(images, range(2, 3), side=80)
+    go()
+    assert searched == ["00002.jpg"]
+
+
+def test_results_stay_while_the_targets_of_links_are_away(go, images):
+    images.rename("mount")
+    images.mkdir()
+    for path in Path("mount").absolute().iterdir():
+        (images / path.name).symlink_to(path)
+    go()
+    before = contents("out.h5")
+    Path("mount").rename("away")
+    for options, status in (([], 1), (["--overwrite"], 3), (["--prune"], 1)):
+        go(*options, status=status)
+        assert contents("out.h5") == before
+
+
+def test_another_folder_with_the_same_names_sizes_and_times_is_searched(
+    selsearch, images, searched, monkeypatch
+):
+    def frozen(path, stat=os.stat, **options):
+        status = stat(path, **options)
+        if not str(path).endswith(".bmp"):
+            return status
+        same = {"st_mode": status.st_mode, "st_size": status.st_size, "st_dev": 1, "st_ino": 1}
+        return SimpleNamespace(**same, st_mtime=1.0, st_ctime=1.0)
+
+    for folder, colour in (("a", "red"), ("b", "blue")):
+        Path(folder).mkdir()
+        Image.new("RGB", (30, 30), colour).save(f"{folder}/0.bmp")
+    monkeypatch.setattr(os, "stat", frozen)
+    for folder in "ab":
+        selsearch("run", folder, "-c", "single", "-j", 1, "-o", "out.h5", "--overwrite")
+    assert searched == ["0.bmp", "0.bmp"]
+    out_of_reach(monkeypatch, Path("a"))
+    assert (
+        "from another folder"
+        in selsearch("run", "a", "-c", "single", "-o", "out.h5", status=1).stderr
+    )
+
+
+def test_status_is_never_0_when_nothing_succeeded(selsearch, images, searched):
+    (images / "bad.jpg").touch()
+    selsearch("run", images / "bad.jpg", "-j", 1, "-o", "out.h5", "--allow-failures", status=3)
+
+
+def test_a_name_cannot_steer_the_terminal(go, selsearch, images):
+    (images / "\x1b[2Jbad\n.jpg").touch()
+    for shown in (go(status=3), selsearch("info", "out.h5").stdout):
+        assert "\\x1b[2Jbad\\n.jpg" in shown and "\x1b" not in shown
+
+
 def test_a_second_live_run_is_refused(go):
     with claim(Path("out.h5")):
         assert "Another run is writing" in go(status=1)
@@ -385,8 +461,9 @@ def test_merged_shards_equal_one_run(go, selsearch, images, monkeypatch, most_op
     (images / "bad.jpg").touch()
     go(status=3)
     for number in range(9):  # so some are empty
-        go("--shard", f"{number}/9", "--allow-failures", output=f"shards/{number}.h5")
-    selsearch("merge", *Path("shards").iterdir(), "-o", "merged.h5", status=3)
+        status = 3 * (shard_of(b"bad", 9) == number)
+        go("--shard", f"{number}/9", output=f"shards/{number}.h5", status=status)
+    selsearch("merge", *Path("shards").glob("*.h5"), "-o", "merged.h5", status=3)
     shutil.rmtree("shards")
     assert not Path("merged.h5.resume").exists()
     assert contents("merged.h5") == contents("out.h5")

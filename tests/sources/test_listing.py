@@ -46,7 +46,7 @@ def test_links_are_followed_and_loops_end(tmp_path):
 
 def test_a_tangle_of_links_is_refused(tmp_path):
     for one in range(12):
-        touch(tmp_path, f"{one}/a.jpg")
+        touch(tmp_path, *(f"{one}/{number}.jpg" for number in range(20)))
         for other in range(12):
             (tmp_path / f"{one}/to{other}").symlink_to(f"../{other}")
     with pytest.raises(SelsearchError, match="too many loops"):

@@ -9,13 +9,14 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from stored import store_proposals
 
 from selsearch_cli import Proposals, SelsearchError, load_config, open_proposals, propose
 from selsearch_cli.sources.names import to_name, to_path
 from selsearch_cli.store.labels import decode_labels, encode_labels
 from selsearch_cli.store.layout import Header, Record
 from selsearch_cli.store.regions import decode_regions, encode_regions
-from selsearch_cli.store.writer import write_proposals, write_records
+from selsearch_cli.store.writer import write_records
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "proposals-v1.h5"
 
@@ -175,7 +176,7 @@ def test_forked_readers_share_an_open_file(many):
 def test_proposals_outlive_their_file_and_pickle(tmp_path):
     found = propose(blocks(2), "fast")
     failed = Proposals(found.boxes[:0], found.scores[:0], 0, 0, found.config, error="broken")
-    write_proposals(tmp_path / "out.h5", {"b": found, "a": failed}, tmp_path, {"b": 6})
+    store_proposals(tmp_path / "out.h5", {"b": found, "a": failed}, tmp_path, {"b": 6})
     with open_proposals(tmp_path / "out.h5") as file:
         back, first = file["b"], file.read(1, top=3)
         assert (file["a"].error, file.failures) == ("broken", {"a": "broken"})

@@ -11,20 +11,23 @@ from scipy import sparse
 
 from selsearch_cli import load_config, propose
 from selsearch_cli.annotations.coco import CocoAnnotations
-from selsearch_cli.annotations.examples import draw_examples, hold_out
+from selsearch_cli.annotations.examples import draw_examples
 from selsearch_cli.config import Strategy
 from selsearch_cli.evaluation.metrics import best_overlaps
 from selsearch_cli.ranking.learned import perceptron
 from selsearch_cli.ranking.learned.network import N_OUTPUTS, split_outputs
 from selsearch_cli.sources.listing import list_images
-from selsearch_cli.tuning.measurements import Measurements, measure_candidates
+from selsearch_cli.sources.mapping import ImageMapper
+from selsearch_cli.tuning.measurements import Measurements, measure_strategies
 from selsearch_cli.tuning.selection import Budget, select
-from selsearch_cli.tuning.strategies import as_groups
+from selsearch_cli.tuning.tune import as_groups
 
 GRID = """
 strategies: [{colour_spaces: [RGB, I], similarities: [CTSF, F], k: [60, 40000], min_region: 30}]
 min_side: 10
 """
+
+pytestmark = pytest.mark.usefixtures("in_this_process")
 
 
 def write_red_dataset(folder, count):
@@ -58,12 +61,15 @@ def table(printed):
 
 def test_candidates_find_what_each_strategy_finds_alone(data):
     dataset, grid = CocoAnnotations(data / "red.json"), load_config(data / "grid.yaml")
-    examples = draw_examples(list_images([data / "images"]), dataset, 6, seed=0)
-    candidates = measure_candidates(grid, examples, dataset, jobs=1)
+    examples, _ = draw_examples(list_images([data / "images"]), dataset, 7, 0, False)
+    candidates = measure_strategies(grid, examples, ImageMapper(1))
     for row, strategy in enumerate(grid.hierarchies):
         config = type(grid)(as_groups([strategy]), min_side=10)
-        alone = [propose(example.path, config).boxes for example in examples]
-        best = [best_overlaps(one.boxes, boxes) for one, boxes in zip(examples, alone, strict=True)]
+        alone = [propose(example.pixels(), config).boxes for example in examples]
+        best = [
+            best_overlaps(one.objects.boxes, boxes)
+            for one, boxes in zip(examples, alone, strict=True)
+        ]
         np.testing.assert_allclose(candidates.best[row], np.concatenate(best), rtol=1e-6)
         n_boxes = candidates.proposes[[row]].nnz * candidates.box_share
         assert n_boxes == pytest.approx(np.mean(list(map(len, alone))))
@@ -111,10 +117,11 @@ def test_the_choice_is_near_the_best_of_all(seed):
     assert best[chosen].max(0).mean() > 0.98 * max(best[one].max(0).mean() for one in fitting)
 
 
-def test_held_out_images_are_not_learned_from():
-    for count, n_held_out in ((5, 1), (100, 20), (5000, 200)):
-        learning, held_out = hold_out(range(count))
-        assert len(held_out) == n_held_out and sorted([*learning, *held_out]) == list(range(count))
+def test_held_out_images_are_not_learned_from(data):
+    images, annotations = list_images([data / "images"]), CocoAnnotations(data / "red.json")
+    for count, n_held_out in ((5, 1), (10, 2)):
+        learning, held_out = draw_examples(images, annotations, count, 0, False)
+        assert len(held_out) == n_held_out and len(set(map(str, [*learning, *held_out]))) == count
 
 
 def test_tune_writes_a_config_that_run_takes(data, selsearch, tmp_path):

@@ -11,13 +11,22 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
+from stored import store_proposals
 
 from selsearch_cli import Proposals, SelsearchError, load_config, open_proposals, propose
 from selsearch_cli.search.regions import Hierarchy
 from selsearch_cli.store.layout import Header, Record
-from selsearch_cli.store.writer import write_proposals, write_records
+from selsearch_cli.store.writer import write_records
 from selsearch_cli.view import pictures
-from selsearch_cli.view.drawing import GREEN, PALETTE, RED, Canvas, contact_sheet, save_picture
+from selsearch_cli.view.drawing import (
+    GREEN,
+    PALETTE,
+    RED,
+    Canvas,
+    check_picture,
+    contact_sheet,
+    save_picture,
+)
 
 BLACK = np.zeros((40, 60, 3), np.uint8)
 BLUE, GROUND = (20, 40, 220), (90, 90, 90)
@@ -53,7 +62,7 @@ def job(tmp_path):
     for name in ("trips/a.png", MARKUP):
         Image.fromarray(np.rot90(pixels)).save(folder / name, exif=exif)
         found[name] = propose(folder / name, CONFIG)
-    write_proposals(tmp_path / "p.h5", found, folder)
+    store_proposals(tmp_path / "p.h5", found, folder)
     objects = [(1, [240, 40, 120, 100], 0), (1, [20, 20, 50, 50], 1), (2, [10, 150, 40, 20], 0)]
     coco = {
         "images": [{"id": 1, "file_name": "trips/a.png"}, {"id": 2, "file_name": MARKUP}],
@@ -102,12 +111,13 @@ def test_a_sheet_is_read_row_by_row():
 def test_a_picture_replaces_ours_but_not_a_photo(tmp_path, suffix):
     path = tmp_path / f"a{suffix}"
     Image.new("RGB", (5, 5)).save(path)
-    with pytest.raises(SelsearchError, match="not a picture that selsearch drew"):
-        save_picture(path, Image.new("RGB", (6, 6)))
-    save_picture(path, Image.new("RGB", (7, 7)), overwrite=True)
-    save_picture(path, Image.new("RGB", (8, 8)))
+    with pytest.raises(SelsearchError, match="not a picture that selsearch made"):
+        check_picture(path, [], overwrite=False)
+    check_picture(path, [], overwrite=True)
+    save_picture(path, Image.new("RGB", (7, 7)))
+    check_picture(path, [], overwrite=False)
     with Image.open(path) as saved:
-        assert saved.size == (8, 8)
+        assert saved.size == (7, 7)
 
 
 def test_show_draws_the_top_boxes_on_the_upright_image(selsearch, job):
@@ -143,7 +153,7 @@ def test_show_levels_end_with_the_object_merged(selsearch, job):
 @pytest.mark.parametrize("rank", ["consensus", "learned"])
 def test_every_picture_of_the_default_preset(selsearch, job, rank):
     found = propose(job.folder / "trips/a.png", rank=rank)
-    write_proposals(job.file, {"trips/a.png": found}, job.folder)
+    store_proposals(job.file, {"trips/a.png": found}, job.folder)
     selsearch("show", job.file, "a", "--masks", "--top", 1, "-o", job.out)
     panel = Image.open(job.out).crop((6, 6, 326, 166))
     assert np.allclose(extent(panel, PALETTE[1]), found.boxes[0] * 0.8, atol=1)

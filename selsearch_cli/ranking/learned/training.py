@@ -2,22 +2,27 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.annotations.base import Dataset
-from selsearch_cli.annotations.examples import Example
+from selsearch_cli._support.guard import Kind, check_output
+from selsearch_cli.annotations.base import AnnotatedImage, Annotations
+from selsearch_cli.annotations.examples import Example, draw_examples
 from selsearch_cli.api import warm_up
 from selsearch_cli.boxes import overlaps
-from selsearch_cli.config import Config
+from selsearch_cli.config import DEFAULT_PRESET, Config, ConfigSource, load_config
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.parallel.pool import map_each
+from selsearch_cli.evaluation.trial import comparison
+from selsearch_cli.parallel.outcome import Outcome
 from selsearch_cli.ranking.learned.features import offsets
-from selsearch_cli.ranking.learned.network import Network
+from selsearch_cli.ranking.learned.model_file import KIND, save_ranker
 from selsearch_cli.ranking.learned.order import shortlist
 from selsearch_cli.ranking.learned.perceptron import NEAR, fit
 from selsearch_cli.ranking.order import forest_of
+from selsearch_cli.sources.listing import Listing
+from selsearch_cli.sources.mapping import ImageMapper
 
 _NEAR_BOXES = 40  # for each object, so that small ones weigh as much as large ones
 _FAR_BOXES = 160  # for each image
@@ -25,34 +30,83 @@ _MOST_OBJECTS = 10  # of one image
 
 
 def train_ranker(
-    config: Config, examples: Sequence[Example], dataset: Dataset, seed: int, jobs: int | None
-) -> Network:
-    features, shifts, best = collect_samples(config, examples, dataset, seed, jobs)
+    images: Listing,
+    annotations: Annotations,
+    output: str | Path,
+    config: ConfigSource = DEFAULT_PRESET,
+    *,
+    max_images: int = 5000,
+    include_ignored: bool = False,
+    seed: int = 0,
+    jobs: int | None = None,
+    overwrite: bool = False,
+) -> Outcome:
+    """Train a model for the learned order, as ``selsearch ranker train`` does.
+
+    Parameters
+    ----------
+    images : Listing
+        From `list_images`. At least five must have objects.
+    annotations : Annotations
+        From `open_annotations`.
+    output : path
+        The model file to write.
+    config : str, path, dict or Config
+        The search whose boxes the model will rank.
+    max_images, include_ignored, seed, jobs, overwrite : optional
+        As the command's options.
+
+    Returns
+    -------
+    Outcome
+        Its ``text`` shows the model beside the consensus order, on held-out images.
+
+    Examples
+    --------
+    >>> from selsearch_cli import list_images, open_annotations
+    >>> cards = open_annotations(coco="cards.json")
+    >>> train_ranker(list_images(["cards"]), cards, "ranker.h5", "turbo").n_images
+    6
+    """
+    output, config = Path(output), load_config(config, rank="consensus")
+    check_output(output, Kind.versioned(KIND), [images, annotations, config.file], overwrite)
+    training, held_out = draw_examples(images, annotations, max_images, seed, include_ignored)
+    mapper = ImageMapper(jobs, config.time_limit)
+    features, shifts, best = collect_samples(config, training, seed, mapper)
     if not (best >= NEAR).any():
         raise SelsearchError(
-            f"No proposal comes near an object of {dataset.source}, so there is nothing to learn. "
+            f"No proposal comes near an object of {annotations}, so there is nothing to learn. "
             "Check the annotations with `selsearch show`, or lower the config's min_side."
         )
-    return fit(features, shifts, best, seed)
+    trained_on = (
+        f"{len(training) - len(mapper.failures):,} images of {annotations.path.resolve().name}"
+    )
+    save_ranker(output, fit(features, shifts, best, seed), config.to_yaml(), trained_on)
+    table = comparison(
+        {"consensus": config, "learned": load_config(config, model=output)}, held_out, mapper
+    )
+    return mapper.outcome(len(training) + len(held_out), text=f"Trained on {trained_on}.\n{table}")
 
 
 def collect_samples(
-    config: Config, examples: Sequence[Example], dataset: Dataset, seed: int, jobs: int | None
+    config: Config, examples: Sequence[Example], seed: int, mapper: ImageMapper
 ) -> list[Array]:
     """Features, and offsets to and overlaps with the nearest object, of boxes of all images."""
-    views = [(example, mirrored) for example in examples for mirrored in (False, True)]
-    sample = partial(_samples, config, dataset, seed)
-    samples = map_each(
-        sample, views, jobs=jobs, label="Searching", prepare=partial(warm_up, config)
-    )
+    sample, prepare = partial(_both_facings, config, seed), partial(warm_up, config)
+    by_image = mapper.map(sample, examples, "Searching", prepare=prepare)
+    samples = (facing for _, facings in by_image for facing in facings)
     return [np.concatenate(column) for column in zip(*samples, strict=True)]
 
 
+def _both_facings(config: Config, seed: int, example: Example) -> list[tuple[Array, Array, Array]]:
+    rgb = example.pixels()
+    return [_samples(config, seed, rgb, example.objects, mirrored) for mirrored in (False, True)]
+
+
 def _samples(
-    config: Config, dataset: Dataset, seed: int, view: tuple[Example, bool]
+    config: Config, seed: int, rgb: Array, annotated: AnnotatedImage, mirrored: bool
 ) -> tuple[Array, Array, Array]:
-    example, mirrored = view
-    rgb, objects = example.pixels(dataset), example.boxes
+    objects = annotated.boxes
     if mirrored:
         rgb, objects = rgb[:, ::-1].copy(), objects[:, [2, 1, 0, 3]] * [-1, 1, -1, 1]
         objects[:, ::2] += rgb.shape[1]
@@ -60,7 +114,7 @@ def _samples(
     table = overlaps(objects, listed.boxes)
     nearest, best = table.argmax(axis=0), table.max(axis=0)
 
-    random = np.random.default_rng([seed, example.annotated.index, mirrored])
+    random = np.random.default_rng([seed, annotated.index, mirrored])
     shuffled = random.permutation(len(best))
     owner = np.where(best >= NEAR, nearest, -1)[shuffled]
     chosen = [shuffled[owner == -1][:_FAR_BOXES]]

@@ -1,4 +1,4 @@
-"""Which boxes an SVM learns from (section 4 of the paper)."""
+"""The boxes that an SVM learns from: first examples, then hard negative mining (section 4)."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -35,19 +35,17 @@ class WordStore:
         self._path, self._index = path, index
 
     @staticmethod
-    def write(path: Path, images: Iterable[tuple[int, int, Array, Array] | None]) -> Array:
-        """Store each image's width, height, boxes and maps. Returns the index."""
-        index = []
+    def write(
+        path: Path, n_images: int, images: Iterable[tuple[int, int, int, Array, Array]]
+    ) -> Array:
+        """Store images, each given as its row, width, height, boxes and maps. Returns the index."""
+        index = np.zeros((n_images, 7), np.int64)
         with atomic_write(path) as draft, draft.open("wb") as file:
-            for image in images:
-                if image is None:
-                    index.append([0] * 7)
-                    continue
-                width, height, boxes, maps = image
-                index.append([file.tell(), width, height, len(boxes), *maps.shape])
+            for row, width, height, boxes, maps in images:
+                index[row] = file.tell(), width, height, len(boxes), *maps.shape
                 file.write(boxes.astype(np.int32).tobytes() + maps.tobytes())
                 file.write(bytes(-file.tell() % 4))
-        return np.array(index, np.int64)
+        return index
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WordStore, (self._path, self._index)

@@ -1,0 +1,96 @@
+"""`show`: one picture of one stored image."""
+
+import logging
+from pathlib import Path
+
+from selsearch_cli.annotations.base import AnnotatedImage, Annotations
+from selsearch_cli.annotations.pairing import check_size
+from selsearch_cli.errors import SelsearchError, UsageError
+from selsearch_cli.sources.matching import find_entries, match_entries
+from selsearch_cli.sources.names import to_name
+from selsearch_cli.store.reader import ProposalFile
+from selsearch_cli.view import pictures
+from selsearch_cli.view.drawing import check_picture, save_picture
+
+log = logging.getLogger(__name__)
+
+BOXES, MASKS = 20, 12
+
+
+def show(
+    file: ProposalFile,
+    name: str,
+    output: str | Path,
+    *,
+    top: int | None = None,
+    masks: bool = False,
+    levels: bool = False,
+    hierarchy: int | None = None,
+    annotations: Annotations | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Draw one image with its boxes, its regions or a hierarchy, as ``selsearch show`` does.
+
+    Parameters
+    ----------
+    file : ProposalFile
+        From `open_proposals`.
+    name : str
+        The image's stored name, with or without its suffix, or its path.
+    output : path
+        The picture to write: PNG, JPEG or WebP.
+    annotations : Annotations, optional
+        Draw each object with its best box.
+    top, masks, levels, hierarchy, overwrite : optional
+        As the command's options.
+
+    Examples
+    --------
+    >>> from selsearch_cli import open_proposals
+    >>> with open_proposals("proposals.h5") as file:
+    ...     show(file, "trips/0001", "boxes.png", top=5)
+    """
+    output, levels = Path(output), levels or hierarchy is not None
+    if masks + levels + bool(annotations) > 1:
+        raise UsageError("Choose one kind of picture: --masks, --levels, or annotations.")
+    name, position = _find(file, name)
+    check_picture(output, [file.path, file.source_path(name), file, annotations], overwrite)
+    found = file.read(
+        position, top or (MASKS if masks else None if levels or annotations else BOXES)
+    )
+    if found.error:
+        raise SelsearchError(f"{name} failed, so it has no boxes: {found.error}")
+    image = file.image(name)
+    if annotations:
+        objects = _objects(file, position, annotations)
+        check_size(objects, found.width, found.height, annotations)
+        picture = pictures.best_boxes_picture(image, found.boxes, objects.counted())
+    elif levels:
+        index = pictures.chosen_hierarchy(file.config, hierarchy)
+        picture = pictures.levels_picture(image, found, index)
+        strategy = file.config.hierarchies[index]._asdict().items()
+        log.info("Hierarchy %d: %s.", index, ", ".join(f"{key} {value}" for key, value in strategy))
+    elif masks:
+        picture = pictures.masks_picture(image, found)
+    else:
+        picture = pictures.boxes_picture(image, found.boxes)
+    save_picture(output, picture)
+
+
+def _find(file: ProposalFile, typed: str) -> tuple[str, int]:
+    for name in (typed, to_name(typed)):
+        if (position := file.find(name)) is not None:
+            return name, position
+    for position in match_entries(file, [typed], "the command").values():
+        return file.names[position], position
+    stem = Path(typed).stem.lower()
+    similar = [name for name in file.names if stem in name.lower()]
+    examples = ", ".join((similar or file.names)[:3]) or "nothing"
+    raise SelsearchError(f"{file} has no image '{typed}'. It has, for example, {examples}.")
+
+
+def _objects(file: ProposalFile, position: int, annotations: Annotations) -> AnnotatedImage:
+    for index, place in find_entries(file, annotations.names, annotations).items():
+        if place == position:
+            return annotations[index]
+    raise SelsearchError(f"{annotations} does not annotate {file.names[position]}. Choose another.")
