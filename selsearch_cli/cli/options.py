@@ -113,6 +113,23 @@ def max_images(default: int) -> Decorator:
     )  # fmt: skip
 
 
+def selection(command: Command) -> Command:
+    """The four arguments of `Proposals.select`, under the same names."""
+    shares = (
+        ("--min-confidence", "C", "Only boxes with at least this confidence."),
+        ("--max-overlap", "IOU", "Drop a box that overlaps a better one by more than this."),
+        ("--max-area", "SHARE", "Drop boxes that cover more than this share of the image."),
+    )
+    command = click.option(
+        "--top", metavar="N", type=click.IntRange(min=1),
+        help="Only each image's first N boxes, of those that the three options above leave.",
+    )(command)  # fmt: skip
+    for name, metavar, help in reversed(shares):
+        option = click.option(name, metavar=metavar, type=click.FloatRange(0, 1), help=help)
+        command = option(command)
+    return command
+
+
 inputs = click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="INPUT...")
 image_list = click.option(
     "--list", "image_list", type=FILE, help="Only these images: one path or id per line."
