@@ -92,6 +92,26 @@ def growth(photos):
             row(kind, megapixels, *per_megapixel, f"{memory:,.0f}")
 
 
+def ties():
+    """Patterns in which one region has thousands of equally similar neighbours."""
+    (y, x), random = np.indices((316, 316)), np.random.default_rng(0)
+    patterns = {
+        "Noise": random.integers(0, 256, (316, 316, 3)),
+        "Dots": (y & x & 1) * 255,
+        "Dots of two greys": (y & x & 1) * np.where((x + y) // 2 % 2, 255, 120),
+        "Dominoes": y % 2 * np.choose(x % 3, [0, 255, 120]),
+        "Dashes": x % 2 * (y % 8 > 0) * 255,
+        "Chessboard": (x + y) % 2 * 255,
+    }
+    similarities = ["CTSF", "C", "T", "F"]
+    group = {"colour_spaces": "RGB", "k": 1, "min_region": 1, "sigma": 0, "neighbours": 4}
+    configs = [{"strategies": {**group, "similarities": one}} for one in similarities]
+    heading("316 × 316 with k = 1, seconds", *similarities)
+    for name, pattern in patterns.items():
+        image = pattern.astype(np.uint8)
+        row(name, *(wall_seconds(partial(propose, config=one), [image]) for one in configs))
+
+
 def first_compile():
     heading("First call", "Seconds")
     for options in ("'fast'", "'balanced'", "'balanced', rank='learned'"):
@@ -111,4 +131,5 @@ if __name__ == "__main__":
     loaded = [read_image(path).pixels for path in sorted(Path(sys.argv[1]).glob("*.jpg"))[:100]]
     stages(loaded)
     growth(loaded)
+    ties()
     first_compile()

@@ -8,6 +8,10 @@ On noise, one region swallows all others, and weighing its thousands of neighbou
 would take quadratic time. Such a hub lets all but its best neighbours sleep. Its `ceiling` is a
 bound on their similarity, and rises by as much as a merge can change one. They wake only when the
 ceiling wins the tournament, so every merge is still of a most similar pair.
+
+No bound can part exact ties, so a hub among thousands of equal dots would wake at every merge.
+Waking therefore has a budget, far above what photos need. Past it, a hub takes its best awake
+neighbour if that is within a tolerance of the ceiling.
 """
 
 from typing import Any, NamedTuple
@@ -16,7 +20,7 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
-from selsearch_cli._support.lowlevel import choose, offset, raw, record, wide
+from selsearch_cli._support.lowlevel import choose, hashed, offset, raw, record, wide
 from selsearch_cli.search.histograms import TOTAL, Histograms
 from selsearch_cli.search.starting_regions import StartingRegions
 
@@ -28,6 +32,7 @@ _NO_PAIR = -1
 _END = -1
 _SPARES = -1  # the link that heads the list of those no longer in use
 _CROWD = 48  # a region with more neighbours than this becomes a hub
+_LEAST_BUDGET = 1 << 21  # neighbours that may be woken, however few regions there are
 
 _NODE = np.dtype(
     [("ceiling", np.int64)]  # a key; _NO_PAIR unless the region is a hub
@@ -91,13 +96,16 @@ def _group(
         _enter(tournament, nodes, leaf, _best_surviving(nodes, links, leaf))
 
     n_rows = n_nodes = n_leaves
-    round_number = 0
+    round_number = n_woken = tolerance = 0
+    too_many_awake = _CROWD + wide(4 * np.sqrt(n_leaves))
     while n_nodes < 2 * n_leaves - 1:
         winner = ~tournament[1] & _NODE_MASK
         partner = wide(record(nodes, winner).partner)
         if record(nodes, partner).owner != partner:
             _enter(tournament, nodes, winner, _best_surviving(nodes, links, winner))
             continue
+        if partner == winner:
+            partner = _near_ceiling(nodes, links, winner, tolerance)
         if partner == winner:
             changed, lists = winner, _wake(record(nodes, winner))
         else:
@@ -112,8 +120,15 @@ def _group(
             _seat(tournament, record(nodes, older).seat, _NO_PAIR)
         round_number += 1
         best = _weigh(nodes, links, changed, lists, round_number, histograms, measure)
-        if record(nodes, changed).n_awake > record(nodes, changed).most_awake:
-            _put_to_sleep(nodes, links, record(nodes, changed))
+        region = record(nodes, changed)
+        overfull = region.n_awake > too_many_awake
+        if overfull | (partner == winner):
+            n_woken += region.n_awake
+            tolerance = _tolerance(n_woken, n_leaves)
+        if region.n_awake > region.most_awake or (overfull and tolerance > 0):
+            # In a periodic pattern, an evenly spaced sample can go wrong time after time.
+            phase = (hashed(round_number) & _NODE_MASK) * (tolerance > 0)
+            _put_to_sleep(nodes, links, region, phase)
         _enter(tournament, nodes, changed, best)
 
 
@@ -155,6 +170,21 @@ def _merge(
         similarity = min(max((region.ceiling >> _NODE_BITS) + rise, 0), 4 * _ONE - 1)
         region.ceiling = similarity << _NODE_BITS
     return large.awake, small.awake, small.asleep
+
+
+@step
+def _tolerance(n_woken: int, n_leaves: int) -> int:
+    """0 within the budget. Then 2⁻²⁰, which doubles with each further eighth of it, up to 2⁻⁷."""
+    eighths = wide(8 * n_woken / (_LEAST_BUDGET + n_leaves * np.sqrt(n_leaves)))
+    return 0 if eighths < 8 else _ONE >> max(20 - (eighths - 8), 7)
+
+
+@step
+def _near_ceiling(nodes: Any, links: Any, hub: int, tolerance: int) -> int:
+    """The best awake neighbour if it is within `tolerance` of the ceiling, or else the hub."""
+    best = _best_surviving(nodes, links, hub) if tolerance else _NO_PAIR
+    gap = (record(nodes, hub).ceiling >> _NODE_BITS) - (best >> _NODE_BITS)
+    return choose((best != _NO_PAIR) & (gap <= tolerance), ~best & _NODE_MASK, hub)
 
 
 @step
@@ -209,9 +239,9 @@ def _remind(hub: Any, neighbour: int, key: int, links: Any) -> None:
 
 
 @step
-def _put_to_sleep(nodes: Any, links: Any, hub: Any) -> None:
+def _put_to_sleep(nodes: Any, links: Any, hub: Any, phase: int) -> None:
     """Keep about 2√n of n neighbours awake: those above the best of a sample."""
-    spacing, place, link = int(2 * np.sqrt(hub.n_awake)), 0, hub.awake
+    spacing, place, link = int(2 * np.sqrt(hub.n_awake)), phase, hub.awake
     while link != _END:
         place += 1
         if place % spacing == 0:

@@ -206,6 +206,22 @@ def test_hubs_still_merge_the_most_similar_pair(letters):
     assert most_neighbours > 100
 
 
+@pytest.mark.parametrize("letters", ["C", "S", "F", "CTSF"])
+@pytest.mark.parametrize("greys", [[255], [255, 120]])
+def test_a_hub_among_equal_dots_takes_the_best_kind_in_order(letters, greys):
+    """Ten thousand exact ties spend the budget for waking many times over."""
+    image = np.zeros((203, 203), np.uint8)
+    image[2:-2:2, 2:-2:2] = np.resize(greys, (100, 100))
+    regions = propose(image, one_group(similarities=letters, k=1, min_region=1, sigma=0)).regions
+    merges = regions.hierarchies[0].merges
+    dots = [merges[0, 1], *merges[1:, 0]]
+    assert sorted(dots) == list(range(1, 10_001))
+    if letters == "C":  # Each dot makes the hub more like the others of its grey.
+        assert dots == sorted(dots, key=lambda dot: ((dot - 1) % len(greys), dot))
+    elif "T" not in letters:
+        assert dots == sorted(dots)
+
+
 @pytest.mark.parametrize(("letters", "first_pair"), [("C", [0, 1]), ("CT", [1, 2])])
 def test_texture_separates_what_colour_cannot(letters, first_pair):
     """Three panels of the same two greys: horizontal stripes, then vertical stripes twice."""
