@@ -1,32 +1,27 @@
-"""The decorators that compile our hot loops with numba, and the disk cache of their machine code.
+"""The decorators that compile our hot loops with numba.
 
-A kernel is called from Python. A step is called only from kernels, and is inlined into them.
+A kernel is called from Python, and its machine code is cached on disk. A step is called only from
+kernels, and is inlined into them. Some of the options here are not part of numba's public
+interface, so tests/support/test_jit.py holds numba to each of them.
 """
 
-import hashlib
 import logging
-import os
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cache
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import numba
-import platformdirs
-from filelock import FileLock
 from llvmlite import binding as llvm
 from numba.core import event
+
+from selsearch_cli._support.kernel_cache import KernelCache, cache_folder
+from selsearch_cli._support.locks import file_lock
 
 log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CHECKED = bool(numba.config.BOUNDSCHECK)  # the checked mode: see `lowlevel`
-# numba notices an edit only in a kernel's own file. Kernels may call into these files too,
-# so their text is part of the cache folder's name.
-_SHARED_KERNEL_FILES = ("_support/jit.py", "_support/lowlevel.py", "boxes.py", "ranking/cover.py")
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
@@ -47,53 +42,20 @@ def step(function: Function) -> Function:
     return numba.njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
-def compile_lock() -> AbstractContextManager[object]:
+@contextmanager
+def compile_lock() -> Iterator[None]:
     """Hold this over a first call of kernels, so that jobs that start together compile once."""
-    folder = _cache_folder()
-    return FileLock(folder / "compile.lock") if folder else nullcontext()
+    with ExitStack() as held:
+        if folder := cache_folder():
+            with suppress(OSError):  # The lock only saves work, so we can go on without it.
+                lock = folder / f"{llvm.get_host_cpu_name()}.lock"
+                held.enter_context(file_lock(lock, wait=True))
+        yield
 
 
 def _cached(dispatcher: Any) -> Any:
-    folder = _cache_folder()
-    if folder and not numba.config.DISABLE_JIT:
-        # numba reads this setting here alone; the host program's kernels keep their own place.
-        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-        try:
-            dispatcher.enable_caching()
-        finally:
-            numba.config.CACHE_DIR = theirs
+    dispatcher._cache = KernelCache(dispatcher)
     return dispatcher
-
-
-@cache
-def _cache_folder() -> Path | None:
-    """The first writable place, with a folder for each CPU type: numba's index has no lock."""
-    key = hashlib.sha256(f"{llvm.get_host_cpu_features().flatten()} {CHECKED}".encode())
-    for name in _SHARED_KERNEL_FILES:
-        key.update((Path(__file__).parents[1] / name).read_bytes())
-    for root in _cache_roots():
-        folder = root / f"{llvm.get_host_cpu_name()}-{key.hexdigest()[:12]}"
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-            return folder
-    return None
-
-
-def _cache_roots() -> Iterator[Path]:
-    if numba.config.CACHE_DIR:
-        yield Path(numba.config.CACHE_DIR, "selsearch")
-    with suppress(RuntimeError):  # no home directory
-        in_home = platformdirs.user_cache_path("selsearch")
-        if in_home.is_absolute():
-            yield in_home
-    with suppress(OSError):
-        private = Path(tempfile.gettempdir(), f"selsearch-{os.getuid()}")
-        private.mkdir(mode=0o700, exist_ok=True)
-        status = private.lstat()
-        # Cached code gets executed, so a folder that others could fill is never used.
-        if status.st_uid == os.getuid() and not status.st_mode & 0o077:
-            yield private
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
