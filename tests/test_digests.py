@@ -10,23 +10,23 @@ from selsearch_cli import propose
 from selsearch_cli.search import ALGORITHM_VERSION
 
 # When a change is meant to give other arrays, raise ALGORITHM_VERSION, and then renew these.
-PINNED_VERSION = 1
+PINNED_VERSION = 2
 DIGESTS = {
     ("single", "paper"): "4ccbec2a650271f2",
-    ("single", "consensus"): "509e967d104e295d",
-    ("single", "learned"): "ad0f8a918995ecd9",
+    ("single", "consensus"): "552ce96ae75e8475",
+    ("single", "learned"): "8b503f4ea4ab79cd",
     ("fast", "paper"): "19df465a22bd221c",
-    ("fast", "consensus"): "e865407a41a9b6a0",
-    ("fast", "learned"): "60db6fd0f5756773",
+    ("fast", "consensus"): "a767022ffa6fed37",
+    ("fast", "learned"): "b636366c15c19e75",
     ("quality", "paper"): "3f72a57f954c05d8",
-    ("quality", "consensus"): "ed178b4f9d08e085",
-    ("quality", "learned"): "4f044bfbb0fd1256",
+    ("quality", "consensus"): "c13af500100b6249",
+    ("quality", "learned"): "b3249b02a5568c4a",
     ("turbo", "paper"): "aeaa636ab97029ca",
-    ("turbo", "consensus"): "e7cc636a579aff97",
-    ("turbo", "learned"): "7fe9e23eda26d2f2",
+    ("turbo", "consensus"): "f12e3f4101d319fe",
+    ("turbo", "learned"): "3f4baf4086b8a40f",
     ("balanced", "paper"): "fe70333cf6bacdf5",
-    ("balanced", "consensus"): "7f4591731b4beaf2",
-    ("balanced", "learned"): "90423098d5187b8c",
+    ("balanced", "consensus"): "8ad5cbb454e55de2",
+    ("balanced", "learned"): "4b50f099f4dce8f1",
 }
 # The learned order takes logarithms, whose last bit can differ between CPU types. That can swap
 # two late boxes, so only its first ones are pinned.

@@ -1,73 +1,26 @@
 """The consensus order: agreement between hierarchies, then diversity. It uses no labels."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from selsearch_cli._support.arrays import Array
-from selsearch_cli._support.jit import kernel
-from selsearch_cli._support.lowlevel import offset, raw
 from selsearch_cli.config import Config
-from selsearch_cli.ranking.candidates import Candidates, Ranked, lowest_of_each_box
-from selsearch_cli.ranking.cover import by_weight, greedy_cover, index_by_area
+from selsearch_cli.ranking.candidates import Candidates, Ranked
+from selsearch_cli.ranking.cover import by_weight, greedy_cover, index_boxes
+from selsearch_cli.ranking.votes import count_votes
 from selsearch_cli.search.forest import Forest
 
 # Set cover compares boxes in pairs, so it only picks the first boxes, and from a shortlist.
-_SHORTLIST = 3500
-_MAX_PICKS = 1500
-_IOU_FLOOR = 0.55
-
-
-class Votes(NamedTuple):
-    """For each candidate box, its summed `weights` and the index of its strongest node."""
-
-    weights: Array
-    nodes: Array
+_SHORTLIST = 5000
+_MAX_PICKS = 1200
+_IOU_FLOOR = 0.5
 
 
 def consensus_order(forest: Forest, candidates: Candidates, config: Config) -> Ranked:
     """First the boxes that cover the votes best, then the others by their votes."""
-    votes = count_votes(forest, candidates)
+    votes = count_votes(forest, candidates, config)
     order = by_weight(votes.weights)
     shortlist, n_picks = order[:_SHORTLIST], min(config.top or _MAX_PICKS, _MAX_PICKS)
-    index = index_by_area(candidates.boxes.take(shortlist, axis=0), _IOU_FLOOR)
+    index = index_boxes(candidates.boxes.take(shortlist, axis=0), _IOU_FLOOR)
     # The square root keeps a few strong votes from drawing all the first picks.
     first = greedy_cover(index, np.sqrt(votes.weights[shortlist]), n_picks)
     order = np.concatenate([shortlist[first], np.delete(order, first)])
     return candidates.ranked(votes.nodes[order[: config.top]])
-
-
-def count_votes(forest: Forest, candidates: Candidates) -> Votes:
-    shares = np.concatenate([tree.shares for tree in forest.trees])
-    n_leaves = np.array([tree.hierarchy.n_leaves for tree in forest.trees])
-    of_nodes = np.empty(len(candidates.nodes))
-    weights, counts = np.zeros((2, len(candidates.boxes)))
-    _vote(candidates, shares, n_leaves, *forest.size, of_nodes, weights, counts)
-    return Votes(weights, lowest_of_each_box(candidates.box_of, -of_nodes, len(weights)))
-
-
-@kernel
-def _vote(
-    candidates: Candidates, shares: Array, n_leaves: Array, width: int, height: int,
-    of_nodes: Array, weights: Array, counts: Array,
-) -> None:  # fmt: skip
-    for i in range(len(of_nodes)):
-        tree, node = candidates.nodes[i, 0], candidates.nodes[i, 1]
-        # Late merges of coarse hierarchies count most, and starting regions little.
-        vote = raw(shares)[candidates.rows[i]] / (candidates.positions[i] * raw(n_leaves)[tree])
-        of_nodes[i] = vote * (0.2 if node < raw(n_leaves)[tree] else 1.0)
-        raw(weights)[candidates.box_of[i]] += of_nodes[i]
-        raw(counts)[candidates.box_of[i]] += 1
-    for i in range(len(weights)):
-        box = offset(raw(candidates.boxes), 4 * i)
-        wide, high = box[2] - box[0], box[3] - box[1]
-        # Over the box's area, a region's share becomes how well it fills its box.
-        weight = weights[i] * width * height / (wide * high)
-        # Equal boxes mostly come from one segmentation, so they are not independent votes.
-        weight /= np.sqrt(counts[i])
-        # Background lies along the border (the top most of all), off-centre, and in slivers.
-        n_borders = (box[0] == 0) + (box[1] == 0) + (box[2] == width) + (box[3] == height)
-        weight /= (4 if n_borders == 4 else 1 << n_borders) * (3 if box[1] == 0 else 1)
-        off_centre = ((box[0] + box[2]) / width - 1) ** 2 + ((box[1] + box[3]) / height - 1) ** 2
-        compactness = min(3 * min(wide, high) / max(wide, high), 1.0)
-        weights[i] = weight * compactness**2 / (1 + off_centre)

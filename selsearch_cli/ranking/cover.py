@@ -7,101 +7,174 @@ this one accepts a gain within a fifth of the best bound. Gains are summed as in
 sums vectorise and are the same on every CPU.
 """
 
-import heapq
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
-from selsearch_cli._support.lowlevel import raw
-from selsearch_cli.boxes import areas, overlap
+from selsearch_cli._support.lowlevel import offset, raw
 
+BLOCK = 32
 _TOTAL_WEIGHT = 1 << 30
-_INDEX_BITS = 24
+_INDEX_BITS = 31
+_BUCKET_SHIFT = 17  # A float32's bits without these last ones step through an octave in 64 parts.
+_N_BUCKETS = 32 * 64
+_SLACK = 20  # This many buckets make about a fifth.
+# Each byte with its bits four places apart, so that four of them interleave to a Z-order key.
+_SPREAD = np.array([int(f"{byte:b}", 16) for byte in range(256)])
 
 
-class AreaIndex(NamedTuple):
-    """Boxes sorted by area: their `columns`, (4, n) float32, and their original `indices`.
+class BoxIndex(NamedTuple):
+    """A spatial index of n boxes, as in a packed R-tree: in Z-order, cut into blocks of BLOCK.
 
-    Only boxes `windows[i, 0]:windows[i, 1]` have an area that allows an IoU with box i above
-    `floor`, which is where cover starts.
+    `indices`, (n,), are their original places. `columns` is (5, n rounded up to whole blocks)
+    float32: x0, y0, x1, y1 and area. Only the blocks `blocks[starts[i]:starts[i + 1]]` can hold a
+    box whose IoU with box i is above `floor`.
     """
 
-    columns: Array
-    windows: Array
-    floor: Any
     indices: Array
+    columns: Array
+    starts: Array
+    blocks: Array
+    floor: Any
+
+    def arranged(self, values: Array) -> Array:
+        """(n,) values of the original boxes as float32 beside `columns`, padded with zeros."""
+        padded = np.zeros(self.columns.shape[1], np.float32)
+        padded[: len(values)] = values[self.indices]
+        return padded
 
 
 def by_weight(weights: Array) -> Array:
-    """Indices by falling weight. Keys hold the index, so ties fall alike with any CPU's sort."""
-    bits = weights.astype(np.float32).view(np.int32).astype(np.int64)
-    return np.sort((-bits << 32) + np.arange(len(weights))) & (1 << 32) - 1
+    """Indices by falling weight, compared as float32. Ties keep their order."""
+    return _argsort(-weights.astype(np.float32).view(np.int32).astype(np.int64))
 
 
-def index_by_area(boxes: Array, floor: float = 0.6) -> AreaIndex:
-    indices = np.argsort(areas(boxes), kind="stable")
-    in_order = boxes.take(indices, axis=0)
-    sizes = areas(in_order)
-    windows = np.stack([sizes.searchsorted(sizes * floor), sizes.searchsorted(sizes / floor)], 1)
-    columns = np.array(in_order.T, np.float32, order="C")
-    return AreaIndex(columns, windows, np.float32(floor), indices)
+def index_boxes(boxes: Array, floor: float) -> BoxIndex:
+    """Index (n, 4) int32 boxes. The time goes with n² / BLOCK, so keep n to some thousands."""
+    indices = _argsort(_z_order(boxes, _SPREAD))
+    return BoxIndex(indices, *_pack(boxes, indices, np.float32(floor)), np.float32(floor))
 
 
-def greedy_cover(index: AreaIndex, weights: Array, limit: int | None) -> Array:
+def greedy_cover(index: BoxIndex, weights: Array, limit: int | None) -> Array:
     """The original indices of the first `limit` boxes. `weights`, (n,), are in original order."""
-    scaled = (weights[index.indices] * (_TOTAL_WEIGHT / (weights.sum() or 1))).astype(np.float32)
+    scaled = index.arranged(weights * (_TOTAL_WEIGHT / (weights.sum() or 1)))
     order = np.empty(min(limit or len(weights), len(weights)), np.int64)
-    _lazy_greedy(index, scaled, _first_gains(index, scaled), order)
+    _lazy_greedy(index, scaled, order)
     return index.indices[order]
 
 
-@kernel
-def _first_gains(index: AreaIndex, weights: Array) -> Array:
-    gains, covered = np.empty(len(weights), np.int64), np.zeros(len(weights), np.float32)
-    for i in range(len(weights)):
-        gains[i] = _gain(index, i, weights, covered)
-    return gains
+def _argsort(keys: Array) -> Array:
+    """A stable argsort of keys of up to 32 bits. It is several times as fast as NumPy's."""
+    return np.sort(keys << _INDEX_BITS | np.arange(len(keys))) & (1 << _INDEX_BITS) - 1
 
 
 @kernel
-def _lazy_greedy(index: AreaIndex, weights: Array, gains: Array, order: Array) -> None:
-    """Gains only fall, so a stale one is an upper bound. Heap keys pack a gain and an index."""
-    covered = np.zeros(len(weights), np.float32)
-    heap = [-gains[i] << _INDEX_BITS | i for i in range(len(gains))]
-    heapq.heapify(heap)
-    n_placed = 0
+def _z_order(boxes: Array, spread: Array) -> Array:
+    keys, low, high = np.zeros(len(boxes), np.int64), 1 << 31, 0
+    for i in range(boxes.size):
+        low, high = min(low, raw(boxes)[i]), max(high, raw(boxes)[i])
+    to_byte = 255 / max(high - low, 1)
+    for i in range(len(boxes)):
+        for side in range(4):
+            keys[i] |= raw(spread)[int((boxes[i, side] - low) * to_byte)] << side
+    return keys
+
+
+@kernel
+def _pack(boxes: Array, indices: Array, floor: Any) -> tuple[Array, Array, Array]:
+    n_blocks = (len(boxes) + BLOCK - 1) // BLOCK
+    columns = np.empty((5, n_blocks * BLOCK), np.float32)
+    lows, highs = np.empty((4, n_blocks), np.float32), np.empty((4, n_blocks), np.float32)
+    for i in range(columns.shape[1]):
+        block, is_first = i // BLOCK, i % BLOCK == 0
+        for side in range(4):
+            value = columns[side, i] = np.float32(boxes[indices[min(i, len(boxes) - 1)], side])
+            lows[side, block] = value if is_first else min(lows[side, block], value)
+            highs[side, block] = value if is_first else max(highs[side, block], value)
+        columns[4, i] = (columns[2, i] - columns[0, i]) * (columns[3, i] - columns[1, i])
+
+    starts, blocks = np.zeros(len(boxes) + 1, np.int64), np.empty(len(boxes) * n_blocks, np.int32)
+    is_near, low, high, n_listed = np.empty(n_blocks, np.int32), raw(lows), raw(highs), 0
+    for i in range(len(boxes)):
+        box = indexed_box(columns, i)
+        for j in range(n_blocks):
+            # Of all boxes within a block's ranges, the one with the nearest sides overlaps most.
+            x0 = min(max(box[0], low[j]), high[j])
+            y0 = min(max(box[1], low[n_blocks + j]), high[n_blocks + j])
+            x1 = min(max(box[2], low[2 * n_blocks + j]), high[2 * n_blocks + j])
+            y1 = min(max(box[3], low[3 * n_blocks + j]), high[3 * n_blocks + j])
+            raw(is_near)[j] = iou(box, (x0, y0, x1, y1, (x1 - x0) * (y1 - y0))) > floor
+        for j in range(n_blocks):
+            raw(blocks)[n_listed] = j
+            n_listed += raw(is_near)[j]
+        starts[i + 1] = n_listed
+    return columns, starts, blocks[:n_listed]
+
+
+@kernel
+def _lazy_greedy(index: BoxIndex, weights: Array, order: Array) -> None:
+    """Gains only fall, so a stale one is an upper bound. The boxes wait in a bucket queue."""
+    covered = np.full(len(weights), index.floor, np.float32)
+    blocks, ends = index.blocks.copy(), index.starts[1:].copy()
+    heads, following = np.full(_N_BUCKETS, -1, np.int32), np.empty(len(ends), np.int32)
+    for i in range(len(ends)):
+        bucket = _bucket(_gain(index, i, blocks, ends, weights, covered))
+        following[i], heads[bucket] = heads[bucket], i
+    n_placed, best = 0, _N_BUCKETS - 1
     while n_placed < len(order):
-        i = heap[0] & (1 << _INDEX_BITS) - 1
-        gain = np.int64(_gain(index, i, weights, covered))
-        # Within a fifth of the best bound is good enough, and saves most of the work.
-        if gain + (gain >> 2) < -(heap[0] >> _INDEX_BITS):
-            heapq.heapreplace(heap, -gain << _INDEX_BITS | i)
+        while heads[best] < 0:
+            best -= 1
+        i = heads[best]
+        heads[best] = following[i]
+        bucket = _bucket(_gain(index, i, blocks, ends, weights, covered))
+        if bucket + _SLACK < best:
+            following[i], heads[bucket] = heads[bucket], i
             continue
-        heapq.heappop(heap)
         order[n_placed] = i
         n_placed += 1
-        box, so_far = indexed_box(index, i), raw(covered)
-        for j in range(index.windows[i, 0], index.windows[i, 1]):
-            so_far[j] = max(so_far[j], _cover(index, box, j))
+        box, so_far = indexed_box(index.columns, i), raw(covered)
+        for entry in range(index.starts[i], ends[i]):
+            for j in range(BLOCK):
+                other = raw(blocks)[entry] * BLOCK + j
+                so_far[other] = max(so_far[other], iou(box, indexed_box(index.columns, other)))
 
 
 @step
-def _gain(index: AreaIndex, i: int, weights: Array, covered: Array) -> Any:
-    box, gain = indexed_box(index, i), np.int32(0)
-    for j in range(index.windows[i, 0], index.windows[i, 1]):
-        added = max(_cover(index, box, j) - raw(covered)[j], np.float32(0))
-        gain = np.int32(gain + np.int32(added * raw(weights)[j]))
-    return gain
+def _bucket(gain: int) -> Any:
+    """A logarithm of the gain, read from its bits as a float."""
+    one = np.float32(1).view(np.int32)
+    return (np.float32(gain + 1).view(np.int32) - one) >> _BUCKET_SHIFT
 
 
 @step
-def _cover(index: AreaIndex, box: Any, j: int) -> Any:
-    return overlap(box, indexed_box(index, j)) - index.floor
+def _gain(
+    index: BoxIndex, i: int, blocks: Array, ends: Array, weights: Array, covered: Array
+) -> Any:
+    """What box i would add. A block that gives nothing never will, so it leaves the box's list."""
+    box, total, end = indexed_box(index.columns, i), 0, raw(index.starts)[i]
+    for entry in range(end, raw(ends)[i]):
+        block, gain = raw(blocks)[entry], np.int32(0)
+        for j in range(BLOCK):
+            other = block * BLOCK + j
+            added = iou(box, indexed_box(index.columns, other)) - raw(covered)[other]
+            gain = np.int32(gain + np.int32(max(added, np.float32(0)) * raw(weights)[other]))
+        raw(blocks)[end] = block
+        total, end = total + int(gain), end + int(gain > 0)
+    raw(ends)[i] = end
+    return total
 
 
 @step
-def indexed_box(index: AreaIndex, i: int) -> Any:
-    sides, n = raw(index.columns), index.columns.shape[1]
-    return sides[i], sides[n + i], sides[2 * n + i], sides[3 * n + i]
+def iou(a: Any, b: Any) -> Any:
+    """The IoU of two boxes with their areas. It can be negative if they are disjoint."""
+    width = max(min(a[2], b[2]) - max(a[0], b[0]), np.float32(0))
+    shared = width * (min(a[3], b[3]) - max(a[1], b[1]))
+    return shared / (a[4] + b[4] - shared)
+
+
+@step
+def indexed_box(columns: Array, i: int) -> Any:
+    box, n = offset(raw(columns), i), columns.shape[1]
+    return box[0], box[n], box[2 * n], box[3 * n], box[4 * n]

@@ -30,12 +30,16 @@ Timer = Callable[[Hashable], AbstractContextManager[object]]
 
 
 class Forest(NamedTuple):
-    """The image as searched, its full size, each segmentation's labels and each strategy's tree."""
+    """The image as searched, its full size, each segmentation's labels and each strategy's tree.
+
+    `finest` is the image at the largest scale of any strategy.
+    """
 
     rgb: Array
     size: Size
     labels: list[Array]
     trees: list[Tree]
+    finest: Array
 
 
 class _Segmentation(NamedTuple):
@@ -80,7 +84,7 @@ def grow_forest(
         results = list(map(grow, tasks))
     grown = [segmentation for result in results for segmentation in result]
     trees = [tree for _, trees in grown for tree in trees]
-    return Forest(rgb, full_size, [labels for labels, _ in grown], trees)
+    return Forest(rgb, full_size, [labels for labels, _ in grown], trees, scaled[max(scaled)])
 
 
 def _grow(

@@ -28,3 +28,8 @@ def red_among_others(seed):
     image[..., 0] //= 2
     image[y0:y1, x0:x1] = (250, 20, 20)
     return image, boxes[-1:]
+
+
+def random_boxes(seed, count, side=100):
+    corners = np.random.default_rng(seed).integers(0, side, (count, 2, 2))
+    return np.hstack([corners.min(axis=1), corners.max(axis=1) + 1]).astype(np.int32)

@@ -7,29 +7,23 @@ import h5py
 import numpy as np
 import oracles
 import pytest
-from scenes import red_among_others, scene
+from scenes import random_boxes, red_among_others, scene
 
 from selsearch_cli import SelsearchError, load_config, propose
 from selsearch_cli.annotations.examples import all_examples
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.evaluation.metrics import average_recall, best_overlaps
 from selsearch_cli.ranking.candidates import distinct, gather
-from selsearch_cli.ranking.consensus import count_votes
-from selsearch_cli.ranking.cover import greedy_cover, index_by_area
 from selsearch_cli.ranking.learned import evidence
 from selsearch_cli.ranking.learned import features as box_features
 from selsearch_cli.ranking.learned.model_file import load_ranker, save_ranker
 from selsearch_cli.ranking.learned.network import ACTIVATION_STEPS, WEIGHT_STEPS
+from selsearch_cli.ranking.learned.position_votes import position_votes
 from selsearch_cli.ranking.order import forest_of
 
 SHIPPED = load_config(rank="learned").model_path
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "ranker-v1.h5"
 PHOTO = scene(1, 150, 200, noise=15, n_objects=10)[0]
-
-
-def random_boxes(seed, count, side=100):
-    corners = np.random.default_rng(seed).integers(0, side, (count, 2, 2))
-    return np.hstack([corners.min(axis=1), corners.max(axis=1) + 1]).astype(np.int32)
 
 
 @pytest.fixture(scope="module")
@@ -44,28 +38,9 @@ def test_distinct_boxes_keep_their_order():
     assert np.array_equal(kept[box_of], boxes)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_each_next_box_adds_nearly_the_most_cover(seed):
-    boxes, weights = random_boxes(seed, 300), np.random.default_rng(seed).random(300) ** 3
-    cover = np.maximum(overlaps(boxes, boxes) - 0.5, 0)
-    order = greedy_cover(index_by_area(boxes, 0.5), weights, None)
-    assert sorted(order) == list(range(300))
-    covered = np.zeros(300)
-    for chosen in order:
-        gains = np.maximum(cover - covered, 0) @ weights
-        assert gains[chosen] * 1.251 + 1e-4 >= gains.max()
-        covered = np.maximum(covered, cover[chosen])
-
-
-def test_a_cluster_gives_its_centre_and_then_waits():
-    cluster = [[10 + shift, 10, 50 + shift, 50] for shift in (-3, -2, 0, 2, 3)]
-    boxes = np.array([*cluster, [70, 70, 90, 90]], np.int32)
-    assert greedy_cover(index_by_area(boxes), np.ones(6), 2).tolist() == [2, 5]
-
-
-def test_votes_follow_their_formula(forest):
+def test_position_votes_follow_their_formula(forest):
     candidates = gather(forest.trees, 200, 150, load_config("turbo"))
-    votes = count_votes(forest, candidates)
+    votes = position_votes(forest, candidates)
     for box in range(0, len(candidates.boxes), 11):
         x0, y0, x1, y1 = candidates.boxes[box].tolist()
         of_nodes = {}

@@ -8,12 +8,12 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
 from selsearch_cli._support.lowlevel import offset, raw
-from selsearch_cli.boxes import areas, overlap
+from selsearch_cli.boxes import areas
 from selsearch_cli.ranking.candidates import Candidates
-from selsearch_cli.ranking.consensus import Votes
-from selsearch_cli.ranking.cover import AreaIndex, index_by_area, indexed_box
+from selsearch_cli.ranking.cover import BLOCK, BoxIndex, index_boxes, indexed_box, iou
 from selsearch_cli.ranking.learned.evidence import N_MAPS, evidence_maps
 from selsearch_cli.ranking.learned.network import ACTIVATION_STEPS
+from selsearch_cli.ranking.votes import Votes
 from selsearch_cli.search.forest import Forest
 
 # Zones are rectangles in units of the box: strips along each side, then a 3 × 3 grid inside.
@@ -116,9 +116,9 @@ def _agreement(boxes: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Rows of features from box voting: the weight of each box's neighbours at three IoU floors,
     their number, and the mean and mean absolute offset of each of their sides.
     """
-    index = index_by_area(boxes)
+    index = index_boxes(boxes, 0.6)
     in_order = np.empty((_N_NEIGHBOUR_SUMS, len(boxes)), np.int32)
-    _sum_neighbours(index, (weights[index.indices] * (1 << 28)).astype(np.float32), in_order)
+    _sum_neighbours(index, index.arranged(weights * (1 << 28)), in_order)
     sums = np.empty(in_order.shape, np.float32)
     sums[:, index.indices] = in_order
     near, nearer, nearest, count = sums[:4] + 1
@@ -127,24 +127,25 @@ def _agreement(boxes: Array, weights: Array) -> tuple[Array, Array, Array]:
 
 
 @kernel
-def _sum_neighbours(index: AreaIndex, weights: Array, sums: Array) -> None:
-    zero = np.float32(0)
-    for i in range(len(weights)):
-        box = indexed_box(index, i)
+def _sum_neighbours(index: BoxIndex, weights: Array, sums: Array) -> None:
+    zero, n_boxes = np.float32(0), len(index.indices)
+    for i in range(n_boxes):
+        box = indexed_box(index.columns, i)
         per_width, per_height = np.float32(1) / (box[2] - box[0]), np.float32(1) / (box[3] - box[1])
         near = nearer = nearest = count = np.int32(0)
         left = top = right = bottom = (np.int32(0), np.int32(0))
-        for j in range(index.windows[i, 0], index.windows[i, 1]):
-            other, weight = indexed_box(index, j), raw(weights)[j]
-            cover = max(overlap(box, other) - index.floor, zero)
-            near = _add(near, cover * weight)
-            nearer = _add(nearer, max(cover - np.float32(0.15), zero) * weight)
-            nearest = _add(nearest, max(cover - np.float32(0.28), zero) * weight)
-            count = _add(count, cover * np.float32(1000))
-            left = _add_shift(left, (other[0] - box[0]) * (cover * weight * per_width))
-            top = _add_shift(top, (other[1] - box[1]) * (cover * weight * per_height))
-            right = _add_shift(right, (other[2] - box[2]) * (cover * weight * per_width))
-            bottom = _add_shift(bottom, (other[3] - box[3]) * (cover * weight * per_height))
+        for block in index.blocks[index.starts[i] : index.starts[i + 1]]:
+            for j in range(block * BLOCK, min((block + 1) * BLOCK, n_boxes)):
+                other, weight = indexed_box(index.columns, j), raw(weights)[j]
+                cover = max(iou(box, other) - index.floor, zero)
+                near = _add(near, cover * weight)
+                nearer = _add(nearer, max(cover - np.float32(0.15), zero) * weight)
+                nearest = _add(nearest, max(cover - np.float32(0.28), zero) * weight)
+                count = _add(count, cover * np.float32(1000))
+                left = _add_shift(left, (other[0] - box[0]) * (cover * weight * per_width))
+                top = _add_shift(top, (other[1] - box[1]) * (cover * weight * per_height))
+                right = _add_shift(right, (other[2] - box[2]) * (cover * weight * per_width))
+                bottom = _add_shift(bottom, (other[3] - box[3]) * (cover * weight * per_height))
         for row, value in enumerate((near, nearer, nearest, count, *left, *top, *right, *bottom)):
             sums[row, i] = value
 

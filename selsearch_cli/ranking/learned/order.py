@@ -11,16 +11,18 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.config import Config
 from selsearch_cli.ranking.candidates import Candidates, Ranked, allowed, distinct, gather
-from selsearch_cli.ranking.consensus import count_votes
-from selsearch_cli.ranking.cover import by_weight, greedy_cover, index_by_area
+from selsearch_cli.ranking.cover import by_weight, greedy_cover, index_boxes
 from selsearch_cli.ranking.learned.features import N_FEATURES, box_features
 from selsearch_cli.ranking.learned.model_file import load_ranker
 from selsearch_cli.ranking.learned.network import N_COMPONENTS, Predictions, split_outputs
+from selsearch_cli.ranking.learned.position_votes import position_votes
+from selsearch_cli.ranking.votes import count_votes
 from selsearch_cli.search.forest import Forest
 
 SHORTLIST = 3000  # The network sees this many candidates.
 _MAX_REGRESSED = 4500  # This many of their versions enter the set cover,
 _MAX_PICKS = 1200  # which picks this many.
+_IOU_FLOOR = 0.6
 _ORIGINAL_WEIGHT = 0.3  # A box's regressed versions weigh 1 together.
 _UNSEEN_WEIGHT = 1.5  # Objects of annotated classes weigh 1 together.
 
@@ -37,9 +39,10 @@ class Shortlist(NamedTuple):
 
 def shortlist(forest: Forest, config: Config, candidates: Candidates | None = None) -> Shortlist:
     candidates = candidates or gather(forest.trees, *forest.size, config)
-    votes = count_votes(forest, candidates)
+    votes = position_votes(forest, candidates)
     order = by_weight(votes.weights)
-    ranked, chosen = candidates.ranked(votes.nodes[order]), order[:SHORTLIST]
+    nodes = count_votes(forest, candidates, config).nodes
+    ranked, chosen = candidates.ranked(nodes[order]), order[:SHORTLIST]
     described = np.empty((0, N_FEATURES), np.int8), np.empty(0)
     if len(chosen):
         described = box_features(forest, candidates, votes, chosen)
@@ -53,7 +56,7 @@ def learned_order(forest: Forest, candidates: Candidates, config: Config) -> Ran
     predictions = split_outputs(network(listed.features))
     sources, regressed, weights = _regress(listed, predictions, forest.size, config)
     n_picks = min(config.top or _MAX_PICKS, _MAX_PICKS)
-    first = greedy_cover(index_by_area(regressed), weights, n_picks)
+    first = greedy_cover(index_boxes(regressed, _IOU_FLOOR), weights, n_picks)
     boxes, box_of = distinct(np.concatenate([regressed[first], listed.by_votes.boxes]))
     nodes = np.concatenate([listed.by_votes.nodes[sources[first]], listed.by_votes.nodes])
     return Ranked(boxes[: config.top], nodes[_is_first(box_of)][: config.top])
