@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.detector.config import DetectorConfig
@@ -166,6 +167,8 @@ def _k_means(points: Array, count: int, seed: int) -> Array:
 
     if len(points) <= count:
         return np.resize(points, (count, points.shape[1]))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    # The caller's limit does not reach libraries that the imports above have only just loaded.
+    quietly = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+    with quietly, threadpool_limits(1):
         means = KMeans(count, init="random", n_init=1, max_iter=20, random_state=seed % 2**32)
         return means.fit(points).cluster_centers_
