@@ -1,24 +1,36 @@
 import csv
+import gzip
 import io
+import os
 import struct
 import subprocess
 import sys
+import tarfile
+import tracemalloc
+import zipfile
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
+import imagecodecs
 import numpy as np
 import PIL.Image
+import pillow_heif
 import pytest
 import tifffile
-from PIL import ImageFile
+from PIL import ImageFile, PngImagePlugin, features
 
+from selsearch_cli._support.image_formats import IMAGE_SUFFIXES
 from selsearch_cli.errors import ImageError, UsageError
-from selsearch_cli.images import IMAGE_SUFFIXES, as_rgb, read_image
+from selsearch_cli.images import as_rgb, read_image
 
 RGB = np.random.default_rng(0).integers(0, 256, (40, 56, 3), np.uint8)
 RGB[:2], RGB[-2:] = 0, 255
 GREY = RGB[..., 0]
+SIX = np.dstack([RGB, np.roll(RGB, 9, axis=1) // 3 * 3])
+READS_AVIF = "avif" in features.get_supported_modules()
+
+pillow_heif.register_heif_opener()
 
 
 def saved(pixels, kind="PNG", **options):
@@ -26,6 +38,27 @@ def saved(pixels, kind="PNG", **options):
     image = pixels if isinstance(pixels, PIL.Image.Image) else PIL.Image.fromarray(pixels)
     image.save(file, kind, **options)
     return file
+
+
+def tiff(samples, no_data=None, orientation=None, **options):
+    """A TIFF's bytes. The last axis of a 3-D array holds the bands."""
+    tags = [] if no_data is None else [(42113, "s", 0, str(no_data))]
+    tags += [] if orientation is None else [(274, "H", 1, orientation)]
+    if samples.ndim == 3:
+        options = {"photometric": "minisblack", "planarconfig": "contig"} | options
+        if options["planarconfig"] == "separate":
+            samples = samples.transpose(2, 0, 1)
+    file = io.BytesIO()
+    tifffile.imwrite(file, samples, extratags=tags, **options)
+    return file.getvalue()
+
+
+def with_tags(whole, **values):
+    file = io.BytesIO(whole)
+    with tifffile.TiffFile(file) as opened:
+        for name, value in values.items():
+            opened.pages[0].tags[name].overwrite(value)
+    return file.getvalue()
 
 
 def three_times(grey):
@@ -42,10 +75,16 @@ def test_pixels_are_exact_writable_and_contiguous(tmp_path, shape):
     assert image.pixels.flags.c_contiguous and image.pixels.flags.writeable
 
 
-AS_DISPLAYED = {
-    1: RGB, 2: RGB[:, ::-1], 3: RGB[::-1, ::-1], 4: RGB[::-1], 5: RGB.swapaxes(0, 1),
-    6: np.rot90(RGB, -1), 7: RGB[::-1, ::-1].swapaxes(0, 1), 8: np.rot90(RGB),
-}  # fmt: skip
+TURNS = {
+    1: lambda pixels: pixels,
+    2: np.fliplr,
+    3: lambda pixels: np.rot90(pixels, 2),
+    4: np.flipud,
+    5: lambda pixels: pixels.swapaxes(0, 1),
+    6: lambda pixels: np.rot90(pixels, -1),
+    7: lambda pixels: np.rot90(pixels, 2).swapaxes(0, 1),
+    8: np.rot90,
+}
 
 
 @pytest.mark.parametrize("orientation", range(10))
@@ -54,7 +93,7 @@ def test_orientation_is_applied_once_and_reported_if_pillow_leaves_it(kind, orie
     exif = PIL.Image.Exif()
     exif[0x0112] = orientation
     image = read_image(saved(RGB, kind, exif=exif))
-    assert np.array_equal(image.pixels, AS_DISPLAYED.get(orientation, RGB))
+    assert np.array_equal(image.pixels, TURNS.get(orientation, TURNS[1])(RGB))
     assert image.orientation == (orientation if kind == "PNG" and 1 <= orientation <= 8 else 1)
 
 
@@ -131,7 +170,9 @@ def test_the_first_frame_is_read():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "HEIF", "PPM"])
+@pytest.mark.parametrize(
+    "kind", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "HEIF", "PPM", "TGA"]
+)
 def test_truncated_files_fail_whatever_the_host_program_set(kind, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     whole = saved(RGB, kind).getvalue()
@@ -174,7 +215,7 @@ def test_errors_name_the_path_and_the_cause(tmp_path):
     with pytest.raises(ImageError, match=r"a\.jpg: No such file"):
         read_image(path)
     path.write_bytes(saved(RGB, "EPS").getvalue())
-    with pytest.raises(ImageError, match=r"a\.jpg: .* no known image format"):
+    with pytest.raises(ImageError, match=r"a\.jpg: .* does not read PostScript"):
         read_image(path)
 
 
@@ -222,16 +263,433 @@ def test_wrong_arrays_are_explained(array, message):
         as_rgb(array)
 
 
-def test_reading_images_does_not_load_numba():
-    code = "import sys, selsearch_cli.images; sys.exit('numba' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_arrays_of_many_bands():
+    assert np.array_equal(as_rgb(SIX, (4, 3, 2)), SIX[..., [3, 2, 1]])
+    assert np.array_equal(as_rgb(SIX[..., :4], 4), three_times(SIX[..., 3]))
+    with pytest.raises(UsageError, match="no band 7"):
+        as_rgb(SIX, 7)
+    with pytest.raises(UsageError, match="Channels come last"):
+        as_rgb(SIX.transpose(2, 0, 1), (4, 3, 2))
+
+
+def test_decoders_are_loaded_only_when_needed():
+    code = """
+import sys
+from selsearch_cli.images import read_image
+assert not {"PIL", "cv2"} & set(sys.modules)
+read_image(b"P2 1 1 255 0 ")
+assert not {"numba", "cv2", "tifffile", "imagecodecs"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+LAYOUTS = {
+    "one strip": {},
+    "big-endian": {"byteorder": ">", "rowsperstrip": 7},
+    "planes": {"planarconfig": "separate"},
+    "tiles": {"tile": (32, 16), "bigtiff": True},
+    "lzw": {"compression": "lzw", "predictor": True, "rowsperstrip": 7},
+    "tiled planes": {"compression": "zlib", "planarconfig": "separate", "tile": (16, 32)},
+    "zstd": {"compression": "zstd", "byteorder": ">"},
+    "lerc": {"compression": "lerc", "planarconfig": "separate", "rowsperstrip": 16},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "samples",
+    [
+        SIX,
+        SIX.astype("u2") * 16,
+        SIX.astype("i2") * 9 - 700,
+        SIX.astype("i4") * 99_999,
+        SIX.astype("f4") / 9,
+    ],
+    ids=lambda samples: samples.dtype.name,
+)
+def test_any_bands_of_any_layout_and_depth(layout, samples):
+    file = tiff(samples, **LAYOUTS[layout])
+    for bands, indices in [(None, [0, 1, 2]), ((6, 3, 1), [5, 2, 0]), ("5", [4, 4, 4])]:
+        image = read_image(file, bands)
+        assert image.n_bands == 6
+        assert np.abs(image.pixels - SIX[..., indices].astype(int)).max() <= (samples.dtype == "u2")
+
+
+@pytest.mark.parametrize(
+    ("samples", "options", "expected"),
+    [
+        (GREY.astype("f2"), {}, GREY),
+        (GREY * 1e30, {}, GREY),
+        (GREY * np.complex64(1j), {}, GREY),
+        ((GREY - 128.0).astype("i1"), {}, GREY),
+        (GREY > 99, {"photometric": "minisblack"}, (GREY > 99) * 255),
+        (GREY, {"photometric": "miniswhite"}, 255 - GREY),
+        (GREY * np.uint16(257), {"photometric": "miniswhite"}, 255 - GREY),
+        (SIX[..., :2], {"extrasamples": ["unspecified"]}, GREY),
+    ],
+)
+def test_unusual_grey_samples(samples, options, expected):
+    assert np.array_equal(read_image(tiff(samples, **options)).pixels, three_times(expected))
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [
+        *((mode, "tiff_lzw") for mode in ("1", "L", "P", "RGB", "CMYK", "YCbCr")),
+        ("1", "group4"),
+        ("RGB", "jpeg"),
+        ("YCbCr", "jpeg"),
+    ],
+)
+def test_ordinary_tiffs_are_as_pillow_shows_them(mode, compression):
+    image = PIL.Image.fromarray(RGB).convert(mode)
+    file = saved(image, "TIFF", compression=compression, tiffinfo={274: 6})
+    assert np.array_equal(read_image(file).pixels, PIL.Image.open(file).convert("RGB"))
+    assert read_image(file).pixels.shape == (56, 40, 3)
+
+
+def test_pages_are_bands_when_bands_are_chosen():
+    file = io.BytesIO()
+    tifffile.imwrite(file, SIX.transpose(2, 0, 1), imagej=True)
+    assert np.array_equal(read_image(file).pixels, three_times(GREY))
+    assert np.array_equal(read_image(file, (4, 3, 2)).pixels, SIX[..., [3, 2, 1]])
+
+
+def test_an_array_saved_with_tifffiles_defaults_keeps_its_shape():
+    file = io.BytesIO()
+    tifffile.imwrite(file, SIX)
+    assert np.array_equal(read_image(file).pixels, RGB) and read_image(file).n_bands == 6
+
+
+def test_the_first_slice_of_a_volume_is_read():
+    file = io.BytesIO()
+    tifffile.imwrite(file, SIX.transpose(2, 0, 1), volumetric=True, tile=(4, 16, 16))
+    assert np.array_equal(read_image(file).pixels, three_times(GREY))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mark", "declared"),
+    [
+        ("f4", -9999, -9999),
+        ("f4", -9999, None),
+        ("f4", np.nan, "nan"),
+        ("f4", np.nan, None),
+        ("f4", -1e20, "-1e+20"),
+        ("f4", np.finfo("f4").min, "-3.40282e+38"),
+        ("f8", 0, 0),
+        ("i2", -32768, -32768),
+        ("u2", 65535, 65535),
+    ],
+)
+def test_no_data_is_black_and_stays_out_of_the_stretch(dtype, mark, declared):
+    samples = np.full((200, 56, 3), mark, dtype)
+    samples[:40] = RGB + 20_000.0
+    pixels = read_image(tiff(samples, declared)).pixels
+    assert np.array_equal(pixels[:40], RGB) and not pixels[40:].any()
+
+
+def test_a_sparse_files_missing_tiles_are_no_data():
+    whole = tiff(GREY + np.float32(20_000), -5, tile=(16, 16), compression="zlib")
+    counts = tifffile.TiffFile(io.BytesIO(whole)).pages[0].databytecounts
+    expected = GREY.copy()
+    expected[:16, :16] = 0
+    pixels = read_image(with_tags(whole, TileByteCounts=(0, *counts[1:]))).pixels
+    assert np.array_equal(pixels, three_times(expected))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_stretch_of_a_large_image_is_between_exact_quantiles(seed):
+    rng = np.random.default_rng(seed)
+    samples = rng.normal(np.linspace(-seed, seed, 2500)[:, None], 1, (2500, 1000)).astype("f4")
+    samples[rng.random(samples.shape) < 0.3 * seed] = np.nan
+    low, high = map(float, np.nanquantile(samples, [0.001, 0.999], method="nearest"))
+    scaled = (np.nan_to_num(samples.astype(float), nan=low).clip(low, high) - low) / (high - low)
+    assert np.abs(read_image(tiff(samples)).pixels[..., 0] - scaled * 255).max() < 0.5001
+
+
+@pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
+@pytest.mark.parametrize("kind", ["unassalpha", "assocalpha", "unspecified"])
+def test_infrared_called_alpha_does_not_wash_the_picture_out(scale, kind):
+    samples = np.pad(SIX[..., :4], [(0, 200), (0, 0), (0, 0)])  # with a scene's empty margin
+    file = tiff(samples * scale, photometric="rgb", extrasamples=[kind])
+    assert np.array_equal(read_image(file).pixels, samples[..., :3])
+    assert read_image(file).n_bands == 4
+    assert np.array_equal(read_image(file, (4, 1, 2)).pixels, samples[..., [3, 0, 1]])
+
+
+@pytest.mark.parametrize(
+    "alpha",
+    [
+        (GREY > 99) * 255,
+        cv2.GaussianBlur(np.pad(np.full((20, 36), 255.0), 10), (0, 0), 2),
+        np.tile(np.linspace(0, 255, 56), (40, 1)),
+        np.full(GREY.shape, 128),
+    ],
+    ids=["mask", "soft edge", "fade", "even"],
+)
+def test_true_alpha_in_a_tiff_is_transparency(alpha):
+    rgba = np.dstack([RGB, alpha]).astype(np.uint8)
+    expected = read_image(saved(rgba)).pixels
+    file = tiff(rgba, photometric="rgb", extrasamples=["unassalpha"])
+    assert np.array_equal(read_image(file).pixels, expected) and read_image(file).n_bands == 3
+    assert np.array_equal(read_image(file, (3, 2, 1)).pixels, expected[..., ::-1])
+    rgba[..., :3] = np.rint(RGB / 255 * rgba[..., 3:])
+    premultiplied = read_image(tiff(rgba, photometric="rgb", extrasamples=["assocalpha"]))
+    assert np.abs(premultiplied.pixels - expected.astype(int)).max() <= 2
+
+
+def test_bands_of_other_formats():
+    assert np.array_equal(read_image(saved(RGB), "3, 2, 1").pixels, RGB[..., ::-1])
+    assert np.array_equal(read_image(saved(SIX[..., :4]), [4, 1, 2]).pixels, SIX[..., [3, 0, 1]])
+    assert np.array_equal(read_image(saved(SIX[..., :4]), [1, 2, 3]).pixels, RGB)
+    assert np.array_equal(read_image(saved(SIX[..., :4], "JPEG2000")).pixels, RGB)
+    for file in (saved(RGB, "JPEG"), saved(RGB, "TIFF")):
+        with pytest.raises(ImageError, match="band 4 was asked for, but the image has only 3"):
+            read_image(file, (4, 3, 2))
+
+
+@pytest.mark.parametrize("bands", [(0, 1, 2), (1, 2), (), "red", (1.5, 2, 3), -1, True, "1,2,3,4"])
+def test_wrong_bands_are_explained(bands):
+    with pytest.raises(UsageError, match="The first band is 1"):
+        read_image(saved(RGB), bands)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_cut_off_tiff_fails(layout, caplog):
+    whole = tiff(SIX.astype("u2") * 9, 0, **LAYOUTS[layout])
+    for length in [*range(4, 400, 7), *range(400, len(whole), 999), len(whole) - 1]:
+        with pytest.raises(ImageError):
+            read_image(whole[:length])
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("mode", ["P", "RGB"])
+@pytest.mark.parametrize("compression", ["tiff_lzw", "packbits"])
+def test_a_tiff_cut_in_its_final_tags_fails_or_is_unharmed(mode, compression):
+    whole = saved(PIL.Image.fromarray(RGB).convert(mode), "TIFF", compression=compression)
+    expected, n_failures = read_image(whole).pixels, 0
+    for lost in range(1, 200):
+        try:
+            assert np.array_equal(read_image(whole.getvalue()[:-lost]).pixels, expected)
+        except ImageError:
+            n_failures += 1
+    assert n_failures > 150
+
+
+def test_zeros_do_not_make_up_for_the_rest_of_a_tiffs_jpeg():
+    whole = tiff(GREY, compression="jpeg")
+    with pytest.raises(ImageError, match="truncated"):
+        read_image(whole[:-500] + bytes(500))
+
+
+def test_a_tiffs_limits_are_checked_from_its_header():
+    whole = tiff(SIX, tile=(64, 64), compression="zlib", metadata=None)
+    with pytest.raises(ImageError, match="300,000,000"):
+        read_image(with_tags(whole, ImageWidth=20_000, ImageLength=20_000))
+    with pytest.raises(ImageError, match="4 GiB in one piece"):
+        read_image(with_tags(whole, TileWidth=2**15, TileLength=2**15))
+    with pytest.raises(ImageError, match="where all its pixels are"):
+        read_image(with_tags(whole, ImageWidth=10_000))
+
+
+@pytest.mark.parametrize("layout", ["one strip", "planes", "tiled planes"])
+def test_memory_does_not_grow_with_the_bands_left_out(layout):
+    samples = np.broadcast_to(np.arange(512, dtype="u2")[:, None], (512, 512, 100))
+    file = tiff(samples, **LAYOUTS[layout] | ({"tile": (256, 256)} if "tiled" in layout else {}))
+    read_image(tiff(GREY))  # the imports
+    tracemalloc.start()
+    read_image(file)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < samples.nbytes / 3
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        (b"", "is empty"),
+        (b"\n<!DOCTYPE html><html>Not found", "web page"),
+        (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        (b"<?xml version='1.0'?>\n<svg/>", "does not read SVG"),
+        (b"some words", "no known image format"),
+        (imagecodecs.jpegxl_encode(RGB), "does not read JPEG XL"),
+        (cv2.imencode(".pam", RGB)[1].tobytes(), "does not read PAM"),
+        (cv2.imencode(".pfm", RGB.astype("f4"))[1].tobytes(), "does not read colour PFM"),
+        (saved(RGB, "JPEG").getvalue().replace(b"\xc0\0\x11\x08", b"\xc1\0\x11\x0c"), "12-bit"),
+        (with_tags(tiff(GREY), Compression=32908), "(?i)pixar"),
+        (tiff(GREY, photometric="cfa"), "kind that cannot be read"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_we_cannot_read_is_named_and_not_called_damaged(file, message):
+    with pytest.raises(ImageError, match=message) as error:
+        read_image(file)
+    assert "damaged" not in str(error.value)
+
+
+def bmp(width, height, bits, compression, table, data):
+    info = struct.pack("<IiiHHI12xII", 40, width, height, 1, bits, compression, len(table) // 4, 0)
+    start = 54 + len(table)
+    return b"BM" + struct.pack("<I4xI", start + len(data), start) + info + table + data
+
+
+def test_a_bmp_with_ten_bits_per_colour():
+    red, green, blue = np.rint(RGB[::-1].transpose(2, 0, 1) / 255 * 1023).astype("<u4")
+    masks = struct.pack("<3I", 1023 << 20, 1023 << 10, 1023)
+    whole = bmp(56, 40, 32, 3, masks, (red << 20 | green << 10 | blue).tobytes())
+    assert np.array_equal(read_image(whole).pixels, RGB)
+    with pytest.raises(ImageError, match="truncated"):
+        read_image(whole[:-1])
+
+
+def test_files_that_some_pillows_garble():
+    palette = bytes(level for i in range(16) for level in (0, 0, i * 17, 0))
+    three_literals_and_a_run = bytes([0, 3, 0x12, 0x30, 3, 0x44, 0, 0, 0, 1])
+    pixels = read_image(bmp(6, 1, 4, 2, palette, three_literals_and_a_run)).pixels
+    assert pixels[0, :, 0].tolist() == [17, 34, 51, 68, 68, 68]
+
+    tga = saved(np.dstack([RGB, GREY * 0]), "TGA").getvalue()[:-26]
+    footer = struct.pack("<II18s", len(tga), 0, b"TRUEVISION-XFILE.")
+    assert np.array_equal(read_image(tga + struct.pack("<H493x", 495) + footer).pixels, RGB)
+
+    qoi = imagecodecs.qoi_encode(RGB // 64 * 64)
+    assert np.array_equal(read_image(qoi).pixels, RGB // 64 * 64)
+    with pytest.raises(ImageError, match="truncated"):
+        read_image(qoi[:-99])
+
+
+def test_what_an_old_pillow_cannot_read_is_refused(monkeypatch):
+    from selsearch_cli.images import with_pillow
+
+    monkeypatch.setattr(PIL, "__version__", "11.0.0")
+    monkeypatch.setattr(with_pillow, "_READS_AVIF", False)
+    for file in (b"\0\0\0\x20ftypavif", saved(PIL.Image.new("YCbCr", (9, 9)), "TIFF")):
+        with pytest.raises(ImageError, match="pip install 'pillow>=1"):
+            read_image(file)
+
+
+class Stream:
+    """The least that a file object can be."""
+
+    def __init__(self, data):
+        self.read = io.BytesIO(data).read
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "HEIF"])
+def test_bytes_and_file_objects_give_what_the_path_gives(tmp_path, kind):
+    data, path = saved(RGB[:16, :24], kind).getvalue(), tmp_path / "image"
+    path.write_bytes(data)
+    with tarfile.open(tmp_path / "a.tgz", "w:gz") as tar:
+        tar.add(path)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("image", data)
+    reading_end, writing_end = os.pipe()
+    os.write(writing_end, data)
+    os.close(writing_end)
+    with (
+        open(path, "rb") as file,
+        open(os.open(path, os.O_RDONLY), "rb", buffering=0) as nameless,
+        open(reading_end, "rb") as pipe,
+        tarfile.open(tmp_path / "a.tgz", "r|gz") as tar,
+        zipfile.ZipFile(tmp_path / "a.zip") as archive,
+        gzip.open(io.BytesIO(gzip.compress(data))) as unpacked,
+    ):
+        members = tar.extractfile(tar.next()), archive.open("image")
+        in_memory = data, bytearray(data), memoryview(data), Stream(data)
+        for source in (*in_memory, file, file, nameless, pipe, *members, unpacked, unpacked):
+            assert np.array_equal(read_image(source).pixels, read_image(path).pixels), source
+            assert not getattr(source, "closed", False)
+
+
+def test_a_streams_own_failure_is_not_blamed_on_the_image():
+    class Broken:
+        def read(self):
+            raise ConnectionResetError
+
+    with pytest.raises(ConnectionResetError):
+        read_image(Broken())
+    for wrong in (io.StringIO("P2"), 3):
+        with pytest.raises(UsageError, match="opened with 'rb'"):
+            read_image(wrong)
+
+
+def turned_file(kind, place, orientation):
+    """Blocks of colour, with an orientation in the file's EXIF, its XMP, or both."""
+    pixels = RGB[2:5, :5].repeat(16, 0).repeat(16, 1)
+    exif = PIL.Image.Exif()
+    exif[0x0112] = orientation
+    xmp = f'<x:xmpmeta><rdf:Description tiff:Orientation="{orientation}"/></x:xmpmeta>'.encode()
+    if place == "tiles":
+        return tiff(pixels, orientation=orientation, photometric="rgb", tile=(16, 16))
+    if place == "exif":
+        return saved(pixels, kind, exif=exif).getvalue()
+    if kind == "PNG":
+        text = PngImagePlugin.PngInfo()
+        text.add_itxt("XML:com.adobe.xmp", xmp.decode())
+        return saved(pixels, kind, pnginfo=text).getvalue()
+    if kind == "JPEG":
+        jpeg = saved(pixels, kind, exif=exif if place == "both" else b"").getvalue()
+        xmp = b"http://ns.adobe.com/xap/1.0/\0" + xmp
+        return jpeg[:2] + b"\xff\xe1" + struct.pack(">H", len(xmp) + 2) + xmp + jpeg[2:]
+    return saved(pixels, kind, xmp=xmp).getvalue()
+
+
+def as_detectron2_reads(file):
+    image = PIL.Image.open(io.BytesIO(file))
+    orientation = image.getexif().get(0x0112, 1)
+    return TURNS[orientation](np.asarray(image.convert("RGB")))
+
+
+LOADERS = {
+    "pillow": lambda file: np.asarray(PIL.Image.open(io.BytesIO(file)).convert("RGB")),
+    "opencv": lambda file: cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR),
+    "detectron2": as_detectron2_reads,
+}
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+@pytest.mark.parametrize(
+    ("kind", "place", "unknown"),
+    [
+        ("JPEG", "exif", None),
+        ("JPEG", "xmp", "detectron2"),
+        ("JPEG", "both", "opencv"),
+        ("PNG", "exif", None),
+        ("PNG", "xmp", None),
+        ("WEBP", "exif", "opencv"),
+        ("WEBP", "xmp", "detectron2"),
+        ("TIFF", "exif", None),
+        ("TIFF", "tiles", "opencv"),
+        pytest.param(
+            "AVIF", "exif", None, marks=pytest.mark.skipif(not READS_AVIF, reason="no AVIF")
+        ),
+    ],
+)
+def test_frames_lead_from_each_loaders_pixels_to_ours(kind, place, unknown, orientation):
+    file = turned_file(kind, place, orientation)
+    image = read_image(file)
+    upright = read_image(turned_file(kind, place, 1)).pixels
+    assert np.array_equal(image.pixels, TURNS[orientation](upright))
+    for loader, remaining in image.frames._asdict().items():
+        assert (remaining == 0) == (loader == unknown)
+        if remaining and (theirs := LOADERS[loader](file)) is not None:
+            theirs = TURNS[remaining](theirs[..., ::-1] if loader == "opencv" else theirs)
+            assert np.abs(theirs - image.pixels.astype(int)).mean() < 8, loader
 
 
 def test_awkward_files_come_out_at_their_displayed_size(shared_data):
-    table = next(shared_data.rglob("formats.csv")).read_text()
-    for row in csv.DictReader(table.splitlines()):
+    for row in csv.DictReader((shared_data / "formats.csv").read_text().splitlines()):
         path = shared_data / "formats" / row["file"]
         assert path.suffix in IMAGE_SUFFIXES
-        if path.name != "pillow_rgb32bf.bmp":  # beyond Pillow
+        if READS_AVIF or row["format"] != "AVIF":
             shape = int(row["displayed_height"]), int(row["displayed_width"]), 3
             assert read_image(path).pixels.shape == shape, path
+
+
+@pytest.mark.parametrize(
+    ("name", "n_bands"),
+    [("L7_ETMs", 6), ("cog_nodata_nan", 1), ("cog_rgba", 3), ("mosaic_cog1", 3)],
+)
+def test_real_rasters_keep_their_contrast(shared_data, name, n_bands):
+    image = read_image(shared_data / "rasters" / f"{name}.tif")
+    assert image.n_bands == n_bands and len(np.unique(image.pixels)) > 200

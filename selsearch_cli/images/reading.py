@@ -1,0 +1,145 @@
+"""`read_image`: from a path, bytes or a file object to the decoder for its format."""
+
+import io
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from selsearch_cli._support.arrays import Array
+from selsearch_cli.errors import ImageError, UsageError
+from selsearch_cli.images.bands import Bands, parse_bands
+from selsearch_cli.images.headers import TIFF_SIGNATURES
+from selsearch_cli.images.orientation import Frames
+
+Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """A decoded image, as `read_image` returns it.
+
+    Attributes
+    ----------
+    pixels : (height, width, 3) uint8 array
+        RGB, turned as the image is displayed.
+    frames : named tuple of int
+        For the loaders `pillow`, `opencv` and `detectron2`, the EXIF orientation that would turn
+        that loader's pixels into these: 1 where they agree, and 0 where its versions differ.
+    n_bands : int
+        How many bands the file has, apart from transparency.
+
+    Examples
+    --------
+    >>> image = read_image(b"P2 2 1 255  0 200 ")
+    >>> image.pixels.shape, image.orientation, image.frames.opencv, image.n_bands
+    ((1, 2, 3), 1, 1, 1)
+    """
+
+    pixels: Array
+    frames: Frames
+    n_bands: int
+
+    @property
+    def orientation(self) -> int:
+        """The EXIF turn, 1 to 8, that `pixels` have had and that `PIL.Image.open` does not give."""
+        return self.frames.pillow
+
+
+def read_image(source: Encoded, bands: Bands | None = None) -> Image:
+    """Decode an image file to the pixels that every command searches.
+
+    Parameters
+    ----------
+    source : path, bytes or binary file object
+        The content decides the format. A file object is read from its start, or, if it cannot
+        seek, from where it stands. It is left open.
+    bands : sequence of int, optional
+        The bands to use as red, green and blue, or one to use as grey, counted from 1. The
+        default is the first three.
+
+    Returns
+    -------
+    image : Image
+        Its `pixels` are the first frame as a (height, width, 3) uint8 RGB array: turned as it is
+        displayed, scaled to 8 bits, and with anything transparent laid over white.
+
+    Raises
+    ------
+    ImageError
+        If the file is missing, truncated, too large, in another format or without such bands.
+        The message names the file if `source` is a path. An error of a stream, such as a lost
+        connection, is not the image's fault, and passes through as it is.
+
+    Examples
+    --------
+    >>> red_and_blue = b"P3 2 1 255  200 0 0  0 0 100 "
+    >>> read_image(red_and_blue).pixels.tolist()
+    [[[200, 0, 0], [0, 0, 100]]]
+    >>> read_image(io.BytesIO(red_and_blue), bands=(3, 2, 1)).pixels.tolist()
+    [[[0, 0, 200], [100, 0, 0]]]
+    """
+    numbers = None if bands is None else parse_bands(bands)
+    if isinstance(source, str | os.PathLike):
+        with _as_image_errors(f"{source}: "), open(source, "rb") as opened:
+            return _decode(_seekable(opened), numbers)
+    file = _seekable(source)
+    with _as_image_errors(""):
+        return _decode(file, numbers)
+
+
+def _seekable(source: bytes | bytearray | memoryview | BinaryIO) -> BinaryIO:
+    """A file on disk as it is, and anything else in memory. Streams that unpack or download say
+    that they can seek, but go backwards slowly or not at all."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
+        kind = type(source).__name__
+        raise UsageError(f"An image file is a path, bytes or a file opened with 'rb', not {kind}.")
+    if isinstance(getattr(source, "raw", source), io.FileIO | io.BytesIO) and source.seekable():
+        return source
+    with suppress(AttributeError, io.UnsupportedOperation):
+        if source.seekable():
+            source.seek(0)
+    return io.BytesIO(source.read())
+
+
+def _decode(file: BinaryIO, bands: tuple[int, ...] | None) -> Image:
+    file.seek(0)
+    is_tiff = file.read(4) in TIFF_SIGNATURES
+    file.seek(0)
+    if is_tiff:
+        from selsearch_cli.images.tiff import decode
+    else:
+        from selsearch_cli.images.with_pillow import decode
+    return Image(*decode(file, bands))
+
+
+# These libraries log each oddity, and without the file's name. We raise for those that matter.
+_is_decoding = ContextVar("is_decoding", default=False)
+for _library in ("tifffile", "tifffile.tifffile", "imagecodecs"):
+    logging.getLogger(_library).addFilter(lambda _: not _is_decoding.get())
+
+
+@contextmanager
+def _as_image_errors(prefix: str) -> Iterator[None]:
+    token = _is_decoding.set(True)
+    try:
+        yield
+    except (MemoryError, ModuleNotFoundError):  # the machine's fault, not the image's
+        raise
+    except Exception as error:  # on bad files, decoders raise errors of every kind
+        raise ImageError(prefix + _cause(error)) from error
+    finally:
+        _is_decoding.reset(token)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ImageError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}."
+    return f"the image cannot be decoded: {' '.join(str(error).split()) or type(error).__name__}"
