@@ -1,12 +1,13 @@
 # `make demo` and `make test` need only Python 3.11 or later: they set up .venv themselves.
 PYTHON ?= python3
 VENV ?= .venv
+FLOORS ?= .venv-floors
 PEERS ?= .venv-peers
 DATA ?= ../shared/data
 VOC ?= $(DATA)/VOC2007
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-checked lint wheel-check bench bench-search bench-commands paper
+.PHONY: demo test test-checked test-floors lint wheel-check bench bench-search bench-commands paper
 
 demo: $(VENV)/installed
 	$(BIN)/python scripts/demo.py
@@ -18,6 +19,10 @@ test: $(VENV)/installed
 test-checked: $(VENV)/installed
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/test_digests.py \
 		$(addprefix tests/,search ranking store evaluation recognition detector parts)
+
+# The tests with the oldest dependencies that pyproject.toml allows. PYTHON must be 3.11.
+test-floors: $(FLOORS)/installed
+	$(FLOORS)/bin/pytest -p no:cacheprovider
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -45,7 +50,13 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-# OpenCV's contrib wheel clashes with the one that we use, so the peers live apart.
+$(FLOORS)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(PYTHON) .ci/floors.py >$(FLOORS)/floors.txt
+	$(FLOORS)/bin/pip install --quiet --no-compile -c $(FLOORS)/floors.txt --editable '.[dev]'
+	touch $@
+
+# The peers live apart, so that their dependencies never decide ours.
 $(PEERS)/installed:
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet opencv-contrib-python-headless dlib-bin selectivesearch

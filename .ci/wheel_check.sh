@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds the wheel, installs it alone outside the checkout, and runs each preset and order.
-# Usage: wheel_check.sh PYTHON_WITH_BUILD. $PYTHON is the Python to install it on.
+# Builds the wheel, installs it outside the checkout, and runs each preset and order. It is installed
+# beside a trainer's older libraries, which must come through unchanged.
+# Usage: wheel_check.sh PYTHON_WITH_BUILD. $PYTHON is the Python 3.11 to install it on.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -9,7 +10,14 @@ trap 'rm -rf "$scratch"' EXIT
 "$1" -m build --outdir "$scratch/dist" "$checkout" >"$scratch/build.log"
 cd "$scratch"
 "${PYTHON:-python3}" -m venv venv
+trainers=(numpy==1.26.4 pillow==11.3.0 opencv-contrib-python-headless==4.11.0.86)
+venv/bin/pip install --quiet "${trainers[@]}"
 venv/bin/pip install --quiet dist/*.whl
+venv/bin/pip freeze >installed.txt
+for pinned in "${trainers[@]}"; do
+    grep -qixF "$pinned" installed.txt || { echo "Installing replaced $pinned." >&2; exit 1; }
+done
+venv/bin/python -c 'import cv2; cv2.ximgproc.segmentation.createSelectiveSearchSegmentation()'
 export PATH=$scratch/venv/bin:$PATH
 
 mkdir photos

@@ -60,7 +60,7 @@ def _connect(address: str) -> Any:
         from distributed import Client
     except ImportError:
         raise SelsearchError(
-            "--scheduler needs Dask. Install it with: pip install 'selsearch-cli[dask]'"
+            "--scheduler needs Dask. Install it beside selsearch: pip install 'dask[distributed]'"
         ) from None
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # its errors reach us too
     try:

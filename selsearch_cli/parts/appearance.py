@@ -169,11 +169,12 @@ APPEARANCES: dict[str, type[Appearance]] = {"topic": Topics, "gaussian": Gaussia
 
 def _principal_axes(descriptors: Array, count: int, whitening: float) -> tuple[Array, Array]:
     """The mean (D,), and (count, D) axes, each divided by its variance to a power."""
-    from sklearn.decomposition import PCA
-
-    with np.errstate(invalid="ignore"):  # its ratios, when all descriptors are alike
-        pca = PCA(count, svd_solver="covariance_eigh").fit(descriptors)
-    return pca.mean_, pca.components_ / (pca.explained_variance_[:, None] + 1e-6) ** whitening
+    covariance = np.cov(descriptors, rowvar=False, dtype=descriptors.dtype)
+    variances, axes = np.linalg.eigh(covariance)
+    variances, axes = variances[::-1][:count].clip(0), axes.T[::-1][:count]
+    # An axis's sign is arbitrary. As in scikit-learn's PCA, its largest entry is made positive.
+    axes = axes * np.sign(np.take_along_axis(axes, np.abs(axes).argmax(1, keepdims=True), 1))
+    return descriptors.mean(axis=0), axes / (variances[:, None] + 1e-6) ** whitening
 
 
 def _directions(descriptors: Array, origin: Array, axes: Array) -> Array:

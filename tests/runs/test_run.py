@@ -545,4 +545,4 @@ def test_a_dask_cluster_that_loses_a_worker(go, images, monkeypatch):
 
 def test_a_scheduler_without_dask_names_the_extra(go, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert "selsearch-cli[dask]" in go("--scheduler", "tcp://127.0.0.1:1", status=1)
+    assert "dask[distributed]" in go("--scheduler", "tcp://127.0.0.1:1", status=1)

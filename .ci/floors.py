@@ -1,0 +1,12 @@
+"""Prints pip constraints that hold each dependency at its floor in pyproject.toml."""
+
+import re
+import tomllib
+from pathlib import Path
+
+project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+extras = [wanted for name, wanted in project["optional-dependencies"].items() if name != "dev"]
+for requirements in (project["dependencies"], *extras):
+    for requirement in requirements:
+        if floor := re.match(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)", requirement):
+            print(f"{floor[1]}=={floor[2]}")
