@@ -12,6 +12,7 @@ from selsearch_cli.cli import options
 @click.argument("name")
 @options.output("The picture: .png, .jpg or .webp.")
 @options.top
+@click.option("--window", metavar="X0,Y0,X1,Y1", help="Show only this part, at full size.")
 @click.option("--masks", "--regions", is_flag=True, help="Draw the region behind each box.")
 @click.option("--levels", is_flag=True, help="Draw one hierarchy, from fine to coarse.")
 @click.option(
@@ -30,6 +31,7 @@ def command(**given: Any) -> Any:
       selsearch show photos.h5 trips/0001.jpg --top 10 -o boxes.png
       selsearch show photos.h5 trips/0001.jpg --masks -o masks.png
       selsearch show photos.h5 trips/0001.jpg --levels -o levels.png
+      selsearch show city.h5 north.tif --window 4000,0,5200,900 --top 300 -o part.png
       selsearch show voc.h5 000005 --voc VOC2007 -o best.png
     """
     return options.call("view.show.show", **given)

@@ -10,7 +10,7 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli.proposals import Proposals
 
 FIRST = 100
-_SIZE_EDGES = np.linspace(0, 1, 26)
+_SIZE_EDGES = np.linspace(-12, 0, 37)  # log2 of the side as a share of the image's
 _SHAPE_EDGES = np.linspace(-4.125, 4.125, 34)  # log2 of width / height; squares lie mid-bin
 
 
@@ -19,7 +19,7 @@ def box_figure(box_counts: Array, sample: Iterable[Proposals]) -> Figure:
     sizes, shapes = np.zeros((2, len(_SIZE_EDGES) - 1)), np.zeros((2, len(_SHAPE_EDGES) - 1))
     for found in sample:
         widths, heights = found.xywh[:, 2:].T.astype(np.float64)
-        size = np.sqrt(widths * heights / (found.width * found.height))
+        size = np.log2(widths * heights / (found.width * found.height)).clip(-24) / 2
         shape = np.log2(widths / heights).clip(-4, 4)
         for row, top in enumerate((None, FIRST)):
             sizes[row] += np.histogram(size[:top], _SIZE_EDGES)[0]
@@ -41,6 +41,10 @@ def box_figure(box_counts: Array, sample: Iterable[Proposals]) -> Figure:
         axes.set(ylabel="Share of boxes")
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     size_axes.set(xlabel="Size: √(box area / image area)")
+    smallest = min(2 * (_SIZE_EDGES[sizes[0].astype(bool).argmax()] // 2), -6)
+    powers = range(int(smallest), 1, 2)
+    size_axes.set_xticks(powers, [f"1/{2**-power}" if power else "1" for power in powers])
+    size_axes.set_xlim(smallest, 0)
     size_axes.legend(frameon=False)
     shape_axes.set(xlabel="Shape: width to height")
     shape_axes.set_xticks([-4, -2, 0, 2, 4], ["1:16", "1:4", "1:1", "4:1", "16:1"])

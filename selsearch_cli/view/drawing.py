@@ -16,6 +16,7 @@ from selsearch_cli._support.files import atomic_write
 from selsearch_cli._support.guard import Input, Kind, check_output
 from selsearch_cli._support.text import printable
 from selsearch_cli.errors import UsageError
+from selsearch_cli.view.windows import Window, typical_side
 
 log = logging.getLogger(__name__)
 
@@ -23,15 +24,21 @@ Colour = tuple[int, int, int]
 
 GREEN: Colour = (0, 230, 118)
 RED: Colour = (255, 61, 61)
+BLUE: Colour = (68, 138, 255)
 WHITE: Colour = (255, 255, 255)
 BLACK: Colour = (0, 0, 0)
 PALETTE: tuple[Colour, ...] = (
     (255, 214, 0), (0, 229, 255), (255, 64, 160), GREEN, (255, 145, 0),
-    (179, 136, 255), RED, (68, 138, 255), (198, 255, 0), WHITE,
+    (179, 136, 255), RED, BLUE, (198, 255, 0), WHITE,
 )  # fmt: skip
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _SOFTWARE = "selsearch"  # in the EXIF data, so that our pictures can be told from users' photos
 _GAP, _CAPTION_HEIGHT, _FONT_SIZE = 6, 22, 14
+_SIDE_PER_LINE = 16  # pixels of a box's shorter side for each pixel of its line's width
+_TINY_SIDE = 8  # in the picture's pixels; a smaller box is outlined from outside
+_SMALL_BOX = 4  # in font sizes; no label may cover a box with a shorter side
+_MANY_BOXES = 100  # more are all drawn with thin lines
+_LABELS_PER_CORNER = 8
 
 
 def colour(index: int) -> Colour:
@@ -41,38 +48,56 @@ def colour(index: int) -> Colour:
 class Canvas:
     """A copy of an (h, w, 3) uint8 RGB image to draw on, scaled so that its longer side is `side`.
 
-    All coordinates are in the pixels of the image as it was given. The result is `picture`.
+    It shows `window`, by default all of the image. All coordinates are in the pixels of the image
+    as it was given. The result is `picture`.
     """
 
-    def __init__(self, image: Array, side: int | None = None) -> None:
-        height, width = image.shape[:2]
-        zoom = side / max(width, height) if side else 1
-        size = max(1, round(width * zoom)), max(1, round(height * zoom))
-        self.picture = Image.fromarray(image).resize(size, reducing_gap=2)
-        self._zoom = np.divide(size, (width, height))
-        self._line = max(2, round(max(size) / 400))
-        self._font_size = max(12, round(max(size) / 55))
+    def __init__(self, image: Array, side: int | None = None, window: Window | None = None) -> None:
+        x0, y0, x1, y1 = self.window = window or (0, 0, image.shape[1], image.shape[0])
+        width, height = x1 - x0, y1 - y0
+        self.zoom = side / max(width, height) if side else 1
+        size = max(1, round(width * self.zoom)), max(1, round(height * self.zoom))
+        # OpenCV reads the pixels where they lie. Pillow would first copy them all.
+        how = cv2.INTER_AREA if self.zoom < 1 else cv2.INTER_CUBIC
+        self.picture = Image.fromarray(cv2.resize(image[y0:y1, x0:x1], size, interpolation=how))
+        self._zooms = np.divide(size, (width, height))
+        self._line = min(max(2, round(max(size) / 400)), 4)
         self._pen = ImageDraw.Draw(self.picture)
+        self._taken = np.zeros(size[::-1], bool)  # by labels and small boxes
 
     def copy(self) -> "Canvas":
         twin = copy.copy(self)
         twin.picture = self.picture.copy()
         twin._pen = ImageDraw.Draw(twin.picture)
+        twin._taken = self._taken.copy()
         return twin
 
     def boxes(
         self, boxes: Array, labels: Sequence[str] = (), colours: Colour | Sequence[Colour] = PALETTE
     ) -> "Canvas":
-        """Outline (n, 4) boxes, the first on top, in one colour or in several by turns."""
-        corners = np.rint(np.reshape(boxes, (-1, 4)) * np.tile(self._zoom, 2)).astype(int).tolist()
-        inks = list(map(tuple, np.resize(colours, (len(corners), 3)).tolist()))
-        for (x0, y0, x1, y1), ink in reversed(list(zip(corners, inks, strict=True))):
-            outline = x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)
-            self._pen.rectangle(outline, outline=ink, width=self._line)
-        taken: list[tuple[int, int, int]] = []
-        for (x0, y0, _, _), ink, text in zip(corners, inks, labels, strict=False):
+        """Outline (n, 4) boxes, the first on top, in one colour or in several by turns.
+
+        A label is left out if it would hide an earlier one, or a small box drawn so far.
+        """
+        corners = np.rint(self._placed(np.reshape(boxes, (-1, 2)))).astype(int).reshape(-1, 4)
+        palette = list(map(tuple, np.reshape(colours, (-1, 3)).tolist()))
+        # Labels grow with the picture, unless its boxes are small.
+        size = round(np.clip(min(max(self.picture.size) / 55, typical_side(corners) / 5), 12, 24))
+        widest = self._line if len(corners) <= _MANY_BOXES else self._line // 2
+        for index in reversed(range(len(corners))):
+            x0, y0, x1, y1 = corners[index].tolist()
+            shorter = min(x1 - x0, y1 - y0)
+            if shorter < _TINY_SIDE:
+                x0, y0, x1, y1 = x0 - 1, y0 - 1, x1 + 1, y1 + 1
+            if shorter < _SMALL_BOX * size:
+                self._taken[max(y0, 0) : max(y1, 0), max(x0, 0) : max(x1, 0)] = True
+            line = min(max(shorter // _SIDE_PER_LINE, 1), widest)
+            ink = palette[index % len(palette)]
+            self._pen.rectangle((x0, y0, x1 - 1, y1 - 1), outline=ink, width=line)
+        for index, text in enumerate(labels):
             if text:
-                self._label(printable(text), x0, y0, ink, taken)
+                ink = palette[index % len(palette)]
+                self._label(printable(text), size, corners[index].tolist(), ink)
         return self
 
     def mask(self, mask: Array, ink: Colour = PALETTE[0], dim: bool = False) -> "Canvas":
@@ -104,27 +129,33 @@ class Canvas:
         turn = np.linspace(0, 2 * np.pi, 65)
         points = np.stack([np.cos(turn), np.sin(turn)], axis=1) * radii
         cos, sin = math.cos(angle), math.sin(angle)
-        points = (points @ np.array([[cos, sin], [-sin, cos]]) + centre) * self._zoom
+        points = self._placed(points @ np.array([[cos, sin], [-sin, cos]]) + centre)
         self._pen.line(points.ravel().tolist(), fill=ink, width=self._line, joint="curve")
         return self
+
+    def _placed(self, points: Array) -> Array:
+        """(n, 2) points of the image, in the picture's pixels."""
+        return (points - self.window[:2]) * self._zooms
 
     def _scaled(self, values: Array) -> Array:
         return cv2.resize(values, self.picture.size, interpolation=cv2.INTER_NEAREST_EXACT)
 
-    def _label(
-        self, text: str, x: int, y: int, ink: Colour, taken: list[tuple[int, int, int]]
-    ) -> None:
-        """Write in a box's corner, moving down past the labels in `taken` (left, right, top)."""
-        font = _font(self._font_size)
-        width, height = math.ceil(font.getlength(text)) + 6, self._font_size + 4
-        x = max(0, min(x, self.picture.width - width))
-        y = max(0, min(y, self.picture.height - height))
-        for left, right, top in sorted(taken, key=lambda place: place[2]):
-            if x < right and left < x + width and abs(y - top) < height:
-                y = top + height
-        taken.append((x, x + width, y))
-        self._pen.rectangle((x, y, x + width - 1, y + height - 1), fill=ink)
-        self._pen.text((x + 3, y + height / 2), text, fill=BLACK, font=font, anchor="lm")
+    def _label(self, text: str, size: int, box: Sequence[int], ink: Colour) -> None:
+        """Write in the first free place: down a large box's left side, or else beside the box."""
+        font = _font(size)
+        width, height = math.ceil(font.getlength(text)) + 6, size + 4
+        x0, y0, x1, y1 = box
+        inside = range(max(y0, 0), y1 - height, height)[:_LABELS_PER_CORNER]
+        beside = [(x0, y0 - height - 1), (x0, y1 + 1), (x1 + 1, y0), (x0 - width - 1, y0)]
+        for x, y in [(x0, y) for y in inside] + beside:
+            x = max(0, min(x, self.picture.width - width))
+            y = max(0, min(y, self.picture.height - height))
+            place = self._taken[y : y + height, x : x + width]
+            if not place.any():
+                place[:] = True
+                self._pen.rectangle((x, y, x + width - 1, y + height - 1), fill=ink)
+                self._pen.text((x + 3, y + height / 2), text, fill=BLACK, font=font, anchor="lm")
+                return
 
 
 def contact_sheet(

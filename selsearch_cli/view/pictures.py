@@ -1,5 +1,6 @@
 """Pictures of one image's proposals. `image` is always its (h, w, 3) pixels at full size."""
 
+import logging
 from dataclasses import replace
 
 import cv2
@@ -12,18 +13,25 @@ from selsearch_cli.config import FLAT, Config, Strategy
 from selsearch_cli.errors import UsageError
 from selsearch_cli.proposals import Proposals
 from selsearch_cli.search.regions import Hierarchy, at_full_size
-from selsearch_cli.view.drawing import GREEN, RED, Canvas, colour, contact_sheet
+from selsearch_cli.view import windows
+from selsearch_cli.view.drawing import BLUE, GREEN, RED, Canvas, colour, contact_sheet
+from selsearch_cli.view.windows import Window
+
+log = logging.getLogger(__name__)
 
 SMALLEST_SIDE, LARGEST_SIDE = 400, 1600
-MOST_NUMBERED = 30
+LARGEST_WINDOW_SIDE = 6000
+READABLE_SIDE, UNREADABLE_SIDE = 40, 16  # of a typical box, in the picture's pixels
+MOST_LABELS = 30
+FOUND = 0.5  # the overlap from which an object counts as found, as in `eval`
 MOST_MASKS = 400
 LEVELS, BOXES_PER_LEVEL = 4, 12
 
 
-def boxes_picture(image: Array, boxes: Array) -> Image.Image:
+def boxes_picture(image: Array, boxes: Array, window: Window | None = None) -> Image.Image:
     """Boxes in order of rank; if they are few, with their numbers."""
-    numbers = [str(rank) for rank in range(len(boxes))] if len(boxes) <= MOST_NUMBERED else []
-    return _canvas(image).boxes(boxes, numbers).picture
+    numbers = [str(rank) for rank in range(len(boxes))] if len(boxes) <= MOST_LABELS else []
+    return _canvas(image, boxes, window).boxes(boxes, numbers).picture
 
 
 def masks_picture(image: Array, found: Proposals) -> Image.Image:
@@ -74,20 +82,52 @@ def chosen_hierarchy(config: Config, index: int | None) -> int:
     return index
 
 
-def best_boxes_picture(image: Array, boxes: Array, annotated: AnnotatedImage) -> Image.Image:
-    """Each object in green, and the box that overlaps it most in red."""
+def best_boxes_picture(
+    image: Array, boxes: Array, annotated: AnnotatedImage, window: Window | None = None
+) -> Image.Image:
+    """Each object in green, and the box that overlaps it most in red.
+
+    In a crowd there are no labels. Missed objects are then blue, and have no box: it would be a
+    neighbour's, or one around many.
+    """
     from selsearch_cli.boxes import overlaps  # loads numba
 
-    objects, classes = annotated.boxes, annotated.classes
+    objects, classes = annotated.boxes, np.array(annotated.classes)
+    if window:
+        shown = windows.mostly_inside(objects, window)
+        objects, classes = objects[shown], classes[shown]
     table = overlaps(objects, boxes)
     best = table.max(axis=1, initial=0)
-    labels = [f"{name} {value:.2f}" for name, value in zip(classes, best, strict=True)]
-    best_boxes = boxes[table.argmax(axis=1)[best > 0]] if table.size else boxes[:0]
-    return _canvas(image).boxes(best_boxes, colours=RED).boxes(objects, labels, GREEN).picture
+    best_boxes = boxes[table.argmax(axis=1)] if table.size else objects
+    canvas = _canvas(image, objects, window)
+    if len(objects) <= MOST_LABELS:
+        labels = [f"{name} {value:.2f}" for name, value in zip(classes, best, strict=True)]
+        return canvas.boxes(best_boxes[best > 0], colours=RED).boxes(objects, labels, GREEN).picture
+    found = best >= FOUND
+    log.info(
+        "Of %s objects, %s are found (green, with the best box in red) and %s missed (blue).",
+        *(f"{number:,}" for number in (len(objects), found.sum(), (~found).sum())),
+    )
+    canvas.boxes(best_boxes[found], colours=RED)
+    return canvas.boxes(objects, colours=[GREEN if one else BLUE for one in found]).picture
 
 
-def _canvas(image: Array) -> Canvas:
-    return Canvas(image, min(max(*image.shape[:2], SMALLEST_SIDE), LARGEST_SIDE))
+def _canvas(image: Array, boxes: Array, window: Window | None) -> Canvas:
+    """At full size where that fits, and enlarged if the boxes are small."""
+    height, width = image.shape[:2]
+    x0, y0, x1, y1 = window or (0, 0, width, height)
+    longer, typical = max(x1 - x0, y1 - y0), windows.typical_side(boxes)
+    side = min(max(longer, longer * READABLE_SIDE / typical, SMALLEST_SIDE), LARGEST_SIDE)
+    if window:
+        side = max(side, min(longer, LARGEST_WINDOW_SIDE))
+    canvas = Canvas(image, round(side), window)
+    if canvas.zoom < 1 and typical * canvas.zoom < UNREADABLE_SIDE:
+        part = windows.busiest(boxes, (LARGEST_SIDE / 2, LARGEST_SIDE / 2), width, height)
+        log.info(
+            "The image is reduced, and its boxes are small. For a part at full size, add "
+            "--window %s.", windows.as_typed(part),
+        )  # fmt: skip
+    return canvas
 
 
 def _typical(strategy: Strategy) -> tuple[float, ...]:

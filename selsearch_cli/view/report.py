@@ -6,7 +6,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,10 +21,13 @@ from selsearch_cli._support.files import atomic_write
 from selsearch_cli._support.guard import Kind, check_output
 from selsearch_cli.annotations.base import Annotations
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.proposals import as_xywh
 from selsearch_cli.store.reader import ProposalFile
+from selsearch_cli.view import windows
 from selsearch_cli.view.box_plots import box_figure
-from selsearch_cli.view.drawing import GREEN, PALETTE, RED, Canvas
+from selsearch_cli.view.drawing import GREEN, PALETTE, RED, Canvas, Colour
 from selsearch_cli.view.plots import as_picture, score_figure
+from selsearch_cli.view.windows import Window
 
 if TYPE_CHECKING:
     from selsearch_cli.evaluation.scoring import Scores
@@ -32,8 +35,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 REPORT = Kind.starting_with("a report", b"<!DOCTYPE html>\n<!-- selsearch report -->")
-PLOTTED_IMAGES = 500
+PLOTTED_IMAGES, PLOTTED_BOXES = 500, 5_000_000
 GALLERY_IMAGES, GALLERY_SIDE = 12, 520
+CROWDED_SIDE = 1 / 25  # an image whose typical box is a smaller share of it gets a close-up
+CLOSE_UP_BOXES = 12  # so many typical boxes fit across a close-up
 SLIDER_STEPS = (0, 1, 2, 3, 5, 10, 15, 20, 30, 50, 100, 200, 300, 500, 1000)
 MISSES, MISS_SIDE = 12, 300
 CAUSES, NAMES_PER_CAUSE = 20, 25
@@ -72,8 +77,12 @@ def report(
         raise SelsearchError(f"{file.path} holds no images, so there is nothing to report.")
     photos = _Photos(file)
     sample = np.random.default_rng(seed).permutation(np.flatnonzero(file.box_counts))
-    plotted = sorted(sample[:PLOTTED_IMAGES].tolist())
+    n_plotted = 1 + file.box_counts[sample].cumsum().searchsorted(PLOTTED_BOXES)
+    plotted = sorted(sample[: min(n_plotted, PLOTTED_IMAGES)].tolist())
     most = min(int(file.box_counts[sample[:GALLERY_IMAGES]].max(initial=0)), SLIDER_STEPS[-1])
+    steps = [step for step in SLIDER_STEPS if step < most] + [most]
+    gallery = list(_gallery(file, sorted(sample[:GALLERY_IMAGES].tolist()), photos))
+    crowded = all(image["parts"][1:] for image in gallery)
     values = {
         "file": file,
         "counts": _counts(file),
@@ -81,12 +90,14 @@ def report(
         "n_with_boxes": len(sample),
         "n_plotted": len(plotted),
         "box_plots": _plot(box_figure(file.box_counts, file.scan(plotted))),
-        "gallery": list(_gallery(file, sorted(sample[:GALLERY_IMAGES].tolist()), photos)),
-        "steps": [step for step in SLIDER_STEPS if step < most] + [most],
+        "gallery": gallery,
+        "steps": steps,
+        "first_step": steps.index(min(30 if crowded else 10, most)),
         "palette": ["#{:02x}{:02x}{:02x}".format(*ink) for ink in PALETTE],
         "quality": _quality(file, annotations, photos) if annotations else None,
         "absent": photos.absent,
     }
+    photos.draw()
     if photos.absent:
         log.warning("Some pictures are blank. %s", photos.absent[0])
     templates = jinja2.Environment(
@@ -99,20 +110,47 @@ def report(
     log.info("Wrote %s.", output)
 
 
+@dataclass
+class _View:
+    """A picture of part of an image, with boxes in their colours. `_Photos.draw` sets `url`."""
+
+    window: Window
+    side: int
+    boxes: list[tuple[Array, Colour]]
+    url: str = ""
+
+
 class _Photos:
-    """Reads source images. One that is gone is grey, and the reason joins `absent`."""
+    """The report's pictures. They are all asked for first, so that each image is read once.
+
+    An image that is gone is black, and the reason joins `absent`.
+    """
 
     def __init__(self, file: ProposalFile) -> None:
         self._file = file
+        self._views: dict[str, list[_View]] = defaultdict(list)
         self.absent: list[str] = []
 
-    def __getitem__(self, name: str) -> Array:
+    def view(self, name: str, window: Window, side: int, *boxes: tuple[Array, Colour]) -> _View:
+        self._views[name].append(_View(window, side, list(boxes)))
+        return self._views[name][-1]
+
+    def draw(self) -> None:
+        for name in sorted(self._views):
+            self._draw(name)
+
+    def _draw(self, name: str) -> None:
         try:
-            return self._file.image(name)
+            image = self._file.image(name)
         except SelsearchError as error:
             self.absent.append(str(error))
             found = self._file[name]
-            return np.full((found.height, found.width, 3), 90, np.uint8)
+            image = np.zeros((found.height, found.width, 3), np.uint8)  # takes no memory unwritten
+        for view in self._views[name]:
+            canvas = Canvas(image, view.side, view.window)
+            for box, ink in view.boxes:
+                canvas.boxes(box, colours=ink)
+            view.url = _embedded(canvas.picture, "jpeg")
 
 
 def _counts(file: ProposalFile) -> dict[str, str]:
@@ -142,15 +180,28 @@ def _failures(file: ProposalFile) -> list[dict[str, Any]]:
 
 
 def _gallery(file: ProposalFile, positions: list[int], photos: _Photos) -> Iterator[dict[str, Any]]:
+    """Each image whole and, if its first boxes are too small to see so, its busiest part too."""
+    most = SLIDER_STEPS[-1]
     for position in positions:
-        name, found = file.names[position], file.read(position, SLIDER_STEPS[-1])
+        name, found = file.names[position], file.read(position)
+        parts = {(0, 0, found.width, found.height): found.boxes}
+        typical = windows.typical_side(found.boxes[:most])
+        if typical < CROWDED_SIDE * max(found.width, found.height):
+            width = max(CLOSE_UP_BOXES * typical, GALLERY_SIDE / 4)
+            part = windows.busiest(found.boxes, (width, 3 / 4 * width), found.width, found.height)
+            parts[part] = found.boxes[windows.mostly_inside(found.boxes, part)]
         yield {
             "name": name,
             "width": found.width,
             "height": found.height,
-            "count": int(file.box_counts[position]),
-            "boxes": ",".join(map(str, found.xywh.ravel().tolist())),
-            "picture": _embedded(Canvas(photos[name], GALLERY_SIDE).picture, "jpeg"),
+            "parts": [
+                {
+                    "view": photos.view(name, window, GALLERY_SIDE),
+                    "count": len(boxes),
+                    "boxes": ",".join(map(str, as_xywh(boxes[:most]).ravel().tolist())),
+                }
+                for window, boxes in parts.items()
+            ],
         }
 
 
@@ -169,33 +220,25 @@ def _quality(file: ProposalFile, annotations: Annotations, photos: _Photos) -> d
 def _worst_misses(
     file: ProposalFile, scores: "Scores", photos: _Photos
 ) -> Iterator[dict[str, Any]]:
-    """Close-ups of the objects with the least overlap, at most one per image."""
+    """Close-ups of the objects with the least overlap, from as many images as possible."""
     order = np.lexsort((-scores.areas, scores.best))
     order = order[scores.n_proposals[scores.image[order]] > 0]
-    firsts = np.sort(np.unique(scores.image[order], return_index=True)[1])
-    for index in order[firsts[:MISSES]]:
+    by_image = np.argsort(scores.image[order], kind="stable")
+    images = scores.image[order[by_image]]
+    place_in_image = np.arange(len(images)) - images.searchsorted(images)
+    chosen = by_image[np.lexsort((by_image, place_in_image))[:MISSES]]
+    for index in order[np.sort(chosen)]:
         name, box = scores.names[scores.image[index]], scores.boxes[index]
-        image = photos[name]
-        x0, y0, x1, y1 = _window(box, image.shape[1], image.shape[0])
-        corner = np.array([x0, y0, x0, y0])
-        canvas = Canvas(image[y0:y1, x0:x1], MISS_SIDE)
-        if scores.best[index]:
-            canvas.boxes(scores.best_boxes[index] - corner, colours=RED)
-        canvas.boxes(box - corner, colours=GREEN)
+        found = file[name]
+        window = windows.around(box, found.width, found.height)
+        best = [(scores.best_boxes[index], RED)] if scores.best[index] else []
         yield {
             "name": name,
             "label": str(scores.classes[index]),
             "size": "{:.0f}×{:.0f}".format(*box[2:] - box[:2]),
             "overlap": scores.best[index],
-            "picture": _embedded(canvas.picture, "jpeg"),
+            "view": photos.view(name, window, MISS_SIDE, *best, (box, GREEN)),
         }
-
-
-def _window(box: Array, width: int, height: int) -> list[int]:
-    """A square around a box, with room for its surroundings, moved and cut to fit the image."""
-    side = np.minimum(max(96, 2 * (box[2:] - box[:2]).max()), (width, height)).astype(int)
-    start = ((box[:2] + box[2:] - side) / 2).clip(0, (width, height) - side).astype(int)
-    return [*start, *(start + side)]
 
 
 def _plot(figure: Figure) -> str:

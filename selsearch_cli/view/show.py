@@ -1,6 +1,7 @@
 """`show`: one picture of one stored image."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from selsearch_cli.annotations.base import AnnotatedImage, Annotations
@@ -9,7 +10,7 @@ from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.sources.matching import find_entries, match_entries
 from selsearch_cli.sources.names import to_name
 from selsearch_cli.store.reader import ProposalFile
-from selsearch_cli.view import pictures
+from selsearch_cli.view import pictures, windows
 from selsearch_cli.view.drawing import check_picture, save_picture
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ def show(
     output: str | Path,
     *,
     top: int | None = None,
+    window: str | Sequence[float] | None = None,
     masks: bool = False,
     levels: bool = False,
     hierarchy: int | None = None,
@@ -39,6 +41,8 @@ def show(
         The image's stored name, with or without its suffix, or its path.
     output : path
         The picture to write: PNG, JPEG or WebP.
+    window : (4,) sequence, optional
+        Show only this part, at full size: x0, y0, x1, y1.
     annotations : Annotations, optional
         Draw each object with its best box.
     top, masks, levels, hierarchy, overwrite : optional
@@ -55,16 +59,16 @@ def show(
         raise UsageError("Choose one kind of picture: --masks, --levels, or annotations.")
     name, position = _find(file, name)
     check_picture(output, [file.path, file.source_path(name), file, annotations], overwrite)
-    found = file.read(
-        position, top or (MASKS if masks else None if levels or annotations else BOXES)
-    )
+    top = top or (MASKS if masks else None if levels or annotations else BOXES)
+    found = file.read(position, None if window else top)
     if found.error:
         raise SelsearchError(f"{name} failed, so it has no boxes: {found.error}")
+    part = None if window is None else windows.checked_window(window, found.width, found.height)
     image = file.image(name)
     if annotations:
         objects = _objects(file, position, annotations)
         check_size(objects, found.width, found.height, annotations)
-        picture = pictures.best_boxes_picture(image, found.boxes, objects.counted())
+        picture = pictures.best_boxes_picture(image, found.boxes[:top], objects.counted(), part)
     elif levels:
         index = pictures.chosen_hierarchy(file.config, hierarchy)
         picture = pictures.levels_picture(image, found, index)
@@ -73,7 +77,8 @@ def show(
     elif masks:
         picture = pictures.masks_picture(image, found)
     else:
-        picture = pictures.boxes_picture(image, found.boxes)
+        boxes = found.boxes[windows.mostly_inside(found.boxes, part)] if part else found.boxes
+        picture = pictures.boxes_picture(image, boxes[:top], part)
     save_picture(output, picture)
 
 

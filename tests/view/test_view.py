@@ -17,7 +17,7 @@ from selsearch_cli import Proposals, SelsearchError, load_config, open_proposals
 from selsearch_cli.search.regions import Hierarchy
 from selsearch_cli.store.layout import Header, Record
 from selsearch_cli.store.writer import write_records
-from selsearch_cli.view import pictures
+from selsearch_cli.view import drawing, pictures
 from selsearch_cli.view.drawing import (
     GREEN,
     PALETTE,
@@ -94,10 +94,28 @@ def test_an_ellipse_turns_with_its_angle():
 
 
 def test_labels_stay_in_the_picture_and_off_each_other():
-    boxes = np.array([[58, 2, 60, 4], [58, 2, 60, 4]])
-    picture = Canvas(BLACK).boxes(boxes, ["é1", "é2"], [RED, GREEN]).picture
+    boxes = np.array([[56, 0, 99, 40], [56, 0, 99, 40]])
+    picture = Canvas(BLACK, 180).boxes(boxes, ["é1", "é2"], [RED, GREEN]).picture
     first, second = extent(picture, RED), extent(picture, GREEN)
-    assert first[0] < 45 and first[3] <= second[1]
+    assert first[0] == second[0] < 168 and first[2] == 180 and second[1] == 16
+
+
+def test_labels_leave_small_boxes_bare():
+    corners = np.random.default_rng(0).integers(0, 380, (30, 2))
+    boxes, image = np.hstack([corners, corners + 14]), np.zeros((400, 400, 3), np.uint8)
+    boxes = np.vstack([[*corners[0] - 4, 400, 400], boxes])  # a small box lies in its corner
+    plain = np.asarray(Canvas(image).boxes(boxes).picture)
+    labelled = np.asarray(Canvas(image).boxes(boxes, ["car 0.50"] * 31).picture)
+    changed = (plain != labelled).any(axis=2)
+    assert changed.sum() > 10 * 50 * 16
+    assert not any(changed[y0:y1, x0:x1].any() for x0, y0, x1, y1 in boxes[1:])
+
+
+@pytest.mark.parametrize(("side", "bare"), [(1, 1), (5, 5), (12, 10), (200, 194)])
+def test_a_line_leaves_most_of_its_box_bare(side, bare):
+    canvas = Canvas(np.zeros((300, 1200, 3), np.uint8))
+    row = np.asarray(canvas.boxes(np.array([20, 20, 20 + side, 20 + side])).picture)[20 + side // 2]
+    assert row.any() and (~row[20 : 20 + side].any(axis=1)).sum() == bare
 
 
 def test_a_sheet_is_read_row_by_row():
@@ -130,6 +148,61 @@ def test_show_draws_the_top_boxes_on_the_upright_image(selsearch, job):
     assert np.allclose(extent(Image.open(job.out), BLUE), OBJECT, atol=2)
     selsearch("show", job.file, "a", "--top", 1, "-o", job.out)
     assert not extent(Image.open(job.out), PALETTE[1])
+
+
+@pytest.fixture
+def crowd(tmp_path):
+    """A 4000×2000 image with a row of 40 small objects. The first 30 have a box each."""
+    objects = np.array([[1700 + 40 * n, 900, 1720 + 40 * n, 920] for n in range(40)], np.int32)
+    pixels = np.zeros((2000, 4000, 3), np.uint8)
+    for x0, y0, x1, y1 in objects:
+        pixels[y0:y1, x0:x1] = BLUE
+    Image.fromarray(pixels).save(tmp_path / "a.bmp")
+    scores, config = 1 / np.arange(1, 31, dtype=np.float32), load_config(CONFIG, regions=False)
+    found = Proposals(objects[:30], scores, 4000, 2000, config)
+    store_proposals(tmp_path / "p.h5", {"a.bmp": found}, tmp_path)
+    rows = [{"image_id": 1, "category_id": 1, "bbox": [int(x), 900, 20, 20]} for x in objects[:, 0]]
+    coco = {"images": [{"id": 1, "file_name": "a.bmp"}], "annotations": rows}
+    (tmp_path / "coco.json").write_text(json.dumps(coco))
+    return SimpleNamespace(
+        file=tmp_path / "p.h5", coco=tmp_path / "coco.json", out=tmp_path / "o.png"
+    )
+
+
+def test_a_window_shows_its_own_first_boxes_at_full_size(selsearch, crowd):
+    command = "show", crowd.file, "a", "-o", crowd.out
+    advised = re.search(r"--window (\S+)\.", selsearch(*command).stderr)[1]
+    assert "--window" not in selsearch(*command, "--window", advised).stderr
+    assert extent(Image.open(crowd.out), BLUE)
+    selsearch(*command, "--window", "2090, 800, 9999, 1000", "--top", 31)
+    picture = Image.open(crowd.out)
+    assert picture.size == (1910, 200)
+    assert picture.getpixel((10, 110)) == PALETTE[0] and picture.getpixel((11, 110)) == BLUE
+
+
+@pytest.mark.parametrize("window", ["1,2,3", "a,b,c,d", "0,0,nan,9", "9,9,5,5", "4000,0,4100,9"])
+def test_a_wrong_window_is_refused(selsearch, crowd, window):
+    result = selsearch("show", crowd.file, "a", "--window", window, "-o", crowd.out, status=2)
+    assert "X0,Y0,X1,Y1" in result.stderr
+
+
+def test_in_a_crowd_colour_tells_the_missed_objects(selsearch, crowd):
+    options = "--coco", crowd.coco, "--window", "1600,800,3400,1000", "-o", crowd.out
+    assert "30 are found" in selsearch("show", crowd.file, "a", *options).stderr
+    assert extent(Image.open(crowd.out), GREEN) == [100, 100, 1280, 120]  # so there is no label
+    assert extent(Image.open(crowd.out), drawing.BLUE) == [1300, 100, 1680, 120]
+
+
+def test_the_report_of_a_crowd_has_close_ups(selsearch, crowd):
+    selsearch("report", crowd.file, "--coco", crowd.coco, "-o", crowd.out.with_suffix(".html"))
+    page = crowd.out.with_suffix(".html").read_text("utf-8")
+    x0, y0, x1, y1 = map(int, re.search("--window (.*?)<", page)[1].split(","))
+    whole, part = (json.loads(boxes) for boxes in re.findall('data-boxes="(.*?)"', page))
+    assert len(whole) == 4 * 30 and len(part) >= 4 * 5 and x1 - x0 < 400
+    close_up = Image.open(io.BytesIO(base64.b64decode(re.findall('base64,(.*?)"', page)[1])))
+    middle = np.subtract(part[4:6], (x0 - 10, y0 - 10)) * close_up.height // (y1 - y0)
+    assert np.allclose(close_up.getpixel(tuple(middle)), BLUE, atol=20)
+    assert re.findall(r"overlap ([\d.]+)</b>", page) == ["0.00"] * 10 + ["1.00"] * 2
 
 
 def test_show_lights_each_region(selsearch, job):
@@ -247,7 +320,7 @@ def test_the_slider_works_in_a_browser(job, report):
       const drawn = [0, 1, slider.max].map(value => {
         slider.value = value;
         slider.dispatchEvent(new Event("input"));
-        const boxes = document.querySelectorAll("#gallery figure:last-child rect");
+        const boxes = document.querySelectorAll("#gallery .grid > :last-child rect");
         return [...boxes].map(box => box.getBBox()).map(b => [b.x, b.y, b.width, b.height]);
       });
       const images = [...document.images].map(image => image.src.slice(0, 5));
