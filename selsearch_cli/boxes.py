@@ -1,6 +1,6 @@
 """Overlap and suppression of boxes: rows of x0, y0, x1, y1 with the far edges exclusive."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -109,21 +109,69 @@ def _overlaps(first: Array, second: Array) -> Array:
     return result
 
 
+class _Grid(NamedTuple):
+    """Square cells over a set of boxes."""
+
+    x: float
+    y: float
+    side: float
+    n_columns: int
+    n_rows: int
+
+
+@kernel
+def _grid_for(columns: Array) -> _Grid:
+    """Cells twice as wide as a typical box, so that a box touches few, and no more than boxes."""
+    n = columns.shape[1]
+    x, y = columns[0].min(), columns[1].min()
+    width, height = max(columns[2].max() - x, 0), max(columns[3].max() - y, 0)
+    squares = 0.0
+    for i in range(n):
+        squares += max(columns[2, i] - columns[0, i], columns[3, i] - columns[1, i]) ** 2
+    side = max(2 * np.sqrt(squares / n), max(width, height) / np.sqrt(n), 1e-9)
+    return _Grid(x, y, side, int(width / side) + 1, int(height / side) + 1)
+
+
+@step
+def _cells_under(box: Box, grid: _Grid) -> tuple[range, range]:
+    """The rows and the columns that a box touches."""
+    x0, y0, x1, y1 = box
+    return (
+        range(int((y0 - grid.y) / grid.side), int((y1 - grid.y) / grid.side) + 1),
+        range(int((x0 - grid.x) / grid.side), int((x1 - grid.x) / grid.side) + 1),
+    )
+
+
 @kernel
 def _suppress(columns: Array, threshold: float, limit: int) -> Array:
-    kept = np.empty(columns.shape[1], np.int64)
-    kept_columns = np.empty(columns.shape)
-    n_kept = 0
-    for i in range(columns.shape[1]):
+    """Each cell of a grid lists the kept boxes that touch it, so far-off boxes are not compared."""
+    kept, n_kept = np.empty(columns.shape[1], np.int64), 0
+    if not len(kept):
+        return kept
+    grid = _grid_for(columns)
+    room = np.zeros((grid.n_rows, grid.n_columns), np.int64)
+    for i in range(len(kept)):
+        rows, across = _cells_under(box_at(columns, i), grid)
+        for row in rows:
+            for column in across:
+                room[row, column] += 1
+    starts = room.cumsum().reshape(room.shape) - room
+    ends, listed = starts.copy(), np.empty((4, room.sum()))
+    for i in range(len(kept)):
         if n_kept == limit:
             break
-        box = box_at(columns, i)
-        covered = False
-        for j in range(n_kept):
-            covered |= overlap(box, box_at(kept_columns, j)) > threshold
-        if not covered:
-            kept[n_kept] = i
-            for side in range(4):
-                kept_columns[side, n_kept] = columns[side, i]
-            n_kept += 1
+        box, covered = box_at(columns, i), False
+        rows, across = _cells_under(box, grid)
+        for row in rows:
+            for column in across:
+                for j in range(starts[row, column], ends[row, column] * (not covered)):
+                    covered |= overlap(box, box_at(listed, np.uint64(j))) > threshold
+        if covered:
+            continue
+        kept[n_kept], n_kept = i, n_kept + 1
+        for row in rows:
+            for column in across:
+                for side in range(4):
+                    listed[side, ends[row, column]] = box[side]
+                ends[row, column] += 1
     return kept[:n_kept]
