@@ -10,6 +10,7 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import compile_lock
 from selsearch_cli.config import DEFAULT_PRESET, Config, ConfigSource, given, load_config
 from selsearch_cli.errors import UsageError
+from selsearch_cli.masks.patches import held_as
 from selsearch_cli.proposals import Proposals
 from selsearch_cli.ranking.order import search
 
@@ -22,7 +23,7 @@ def propose(
     seed: int | None = None,
     rank: str | None = None,
     model: str | Path | None = None,
-    regions: bool | None = None,
+    regions: bool | str | None = None,
     threads: int = 1,
 ) -> Proposals:
     """Find ranked object boxes and their regions.
@@ -34,7 +35,8 @@ def propose(
     config : str, path, dict or Config
         A preset's name, a YAML file, or the keys of one.
     top, seed, rank, model, regions : optional
-        Replace the config's values, as the options of ``selsearch run`` do.
+        Replace the config's values, as the options of ``selsearch run`` do. `regions` is "all"
+        (or True), "kept" for only the boxes' own masks, or False.
     threads : int
         Cores for this one image. They do not change the result.
 
@@ -55,16 +57,19 @@ def propose(
     if not isinstance(threads, int | np.integer) or threads < 1:
         raise UsageError(f"threads is {threads!r}; use a whole number from 1 up.")
     if isinstance(image, str | os.PathLike):
-        rgb = images.read_image(Path(image)).pixels
+        read = images.read_image(Path(image))
+        rgb, orientation = read.pixels, read.orientation
     else:
-        rgb = images.as_rgb(image)
+        rgb, orientation = images.as_rgb(image), 1
     ranked, found_regions = search(rgb, config, threads)
     height, width = rgb.shape[:2]
-    kept_regions = found_regions if config.regions else None
-    return Proposals(ranked.boxes, ranked.scores, width, height, config, kept_regions)
+    regions_held = held_as(config.regions, found_regions, width, height)
+    return Proposals(
+        ranked.boxes, ranked.scores, width, height, config, regions_held, orientation=orientation
+    )
 
 
-def warm_up(config: Config) -> None:
+def warm_up(config: Config) -> Proposals:
     """Compile or load the kernels for `config`. Of jobs that start together, one compiles."""
     with compile_lock():
-        propose(np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8), config)
+        return propose(np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8), config)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from selsearch_cli._support import checked_yaml
-from selsearch_cli._support.checked_yaml import choice, flag, number, optional, several
+from selsearch_cli._support.checked_yaml import choice, number, optional, several
 from selsearch_cli._support.image_formats import MAX_PIXELS
 from selsearch_cli.errors import UsageError
 
@@ -23,6 +23,7 @@ COLOUR_SPACES = ("RGB", "I", "Lab", "rgI", "HSV", "rgb", "C", "H")
 MEASURES = "CTSF"  # colour, texture, size, fill
 FLAT = "flat"  # in place of a similarity: the starting regions, not grouped
 RANKS = ("paper", "consensus", "learned")
+KEPT = "kept"  # of the regions, only the boxes' own masks
 MAX_STRATEGIES = 5000
 MAX_K = 50_000  # also of min_region: the segmentation counts a region's pixels in 16 bits
 
@@ -84,7 +85,7 @@ class Config:
     model: str | None = None
     top: int | None = None
     seed: int = 0
-    regions: bool = True
+    regions: bool | str = True  # all, none or KEPT
     file: Path | None = field(default=None, compare=False, repr=False)
 
     @cached_property
@@ -226,6 +227,11 @@ def _similarity(value: Any) -> str:
     return in_order
 
 
+def _regions(value: Any) -> bool | str:
+    meanings: dict[str, bool | str] = {"all": True, KEPT: KEPT, "none": False}
+    return value if isinstance(value, bool) else meanings[choice(meanings)(value)]
+
+
 def _path(value: Any) -> str:
     if not isinstance(value, str | Path):
         raise ValueError("the path of a file")
@@ -250,5 +256,5 @@ _CHECKS = {
     "model": optional(_path),
     "top": optional(number(1, 2**31 - 1, whole=True)),
     "seed": number(0, 2**32 - 1, whole=True),
-    "regions": flag,
+    "regions": _regions,
 }

@@ -28,3 +28,7 @@ class UsageError(SelsearchError, ValueError):
 
 class ImageError(SelsearchError):
     """An image file that cannot be read."""
+
+
+class DamageError(SelsearchError):
+    """A file of ours that fails its checks."""

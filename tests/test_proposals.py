@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from skimage import data
 from stored import store_proposals
 
 from selsearch_cli import Proposals, SelsearchError, load_config, open_proposals, propose
+from selsearch_cli.boxes import overlaps
 
 PHOTO = data.coffee()[::4, ::4]
 STRATEGIES = [{"colour_spaces": ["HSV", "I"], "similarities": ["CTSF", "S", "flat"], "k": 50}]
@@ -96,11 +98,68 @@ def test_redrawing_needs_regions_and_a_valid_seed(two_boxes):
         two_boxes.redraw(-1)
 
 
-def test_reading_boxes_loads_no_compiler(two_boxes, tmp_path):
-    store_proposals(tmp_path / "p.h5", {"a.png": two_boxes})
+def test_reading_boxes_needs_only_numpy_h5py_and_yaml(two_boxes, tmp_path):
+    store_proposals(tmp_path / "p.h5", {"a.png": two_boxes}, tmp_path)
     code = (
-        "import sys, selsearch_cli\n"
-        "print(selsearch_cli.open_proposals(sys.argv[1])['a.png'].xywh[0], 'numba' in sys.modules)"
+        "import sys, numpy, h5py, yaml\n"
+        "before = set(sys.modules)\n"
+        "import selsearch_cli\n"
+        "file = selsearch_cli.open_proposals(sys.argv[1])\n"
+        "print(file['a.png'].select(top=1).xywh, len(next(file.scan())), file.failures)\n"
+        "loaded = {name.partition('.')[0] for name in set(sys.modules) - before}\n"
+        "print(sorted(loaded - sys.stdlib_module_names - {'numpy', 'h5py', 'yaml'}))"
     )
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "p.h5"], text=True)
-    assert printed == "[10  2 10  5] False\n"
+    assert printed == "[[10  2 10  5]] 2 {}\n['selsearch_cli']\n"
+
+
+def test_slices_rows_and_booleans(two_boxes):
+    found = replace(two_boxes, confidence=np.array([0.9, 0.2]))
+    for which in (slice(1, None), [1], np.array([-1]), np.array([False, True])):
+        second = found[which]
+        assert (second.boxes.tolist(), second.scores.tolist()) == ([[0, 0, 30, 8]], [1])
+        assert second.confidence.tolist() == [np.float32(0.2)]
+    assert len(found[[]]) == len(found[2:]) == 0
+    with pytest.raises(IndexError):
+        found[[2]]
+    with pytest.raises(TypeError, match=r"found\.boxes\[i\]"):
+        found[0]
+
+
+def test_confidence_is_in_255ths(two_boxes):
+    found = replace(two_boxes, confidence=np.array([1.2, 0.499]))
+    assert found.confidence.dtype == np.float32
+    assert found.confidence.tolist() == [1, np.float32(127 / 255)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_selection_is_the_plain_loop(seed):
+    random, side = np.random.default_rng(seed), [60, 900][seed % 2]
+    corners = random.integers(0, side, (300, 2))
+    ends = corners + random.integers(1, random.choice([9, 50, 600], (300, 1)), (300, 2))
+    boxes = np.hstack([corners, ends.clip(0, side)]).astype(np.int32)
+    scores, confidence = np.arange(300, 0, -1, np.float32), random.integers(0, 256, 300) / 255
+    found = Proposals(boxes, scores, side, side, CONFIGS["fast"], confidence=confidence)
+    top, least = random.choice([0, 7, 1000]), random.choice([0, 0.2, 0.6])
+    overlap, share = random.choice([0, 0.05, 0.5, 1]), random.choice([0.02, 0.25, 1])
+    table, expected = overlaps(boxes, boxes), []
+    for i, (_, _, width, height) in enumerate(found.xywh):
+        passes = confidence[i] >= least and width * height / side**2 <= share
+        expected += [i] * bool(passes and (table[i, expected] <= overlap).all())
+    chosen = found.select(top, min_confidence=least, max_overlap=overlap, max_area=share)
+    assert np.array_equal(chosen.boxes, boxes[expected[:top]])
+    assert np.array_equal(chosen.confidence, found.confidence[expected[:top]])
+
+
+@pytest.mark.parametrize(
+    "wrong, message",
+    [
+        ({"top": -1}, "'top' is -1"),
+        ({"max_area": 50}, "'max_area' is 50"),
+        ({"max_overlap": float("nan")}, "'max_overlap' is nan"),
+        ({"min_confidence": 0.5}, "have no confidence"),
+    ],
+)
+def test_a_selection_that_cannot_be_made_is_an_error(two_boxes, wrong, message):
+    with pytest.raises(ValueError, match=message):
+        two_boxes.select(**wrong)

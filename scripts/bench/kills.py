@@ -45,7 +45,7 @@ def contents(path: Path) -> dict[str, object]:
         def note(key: str, node: object) -> None:
             if isinstance(node, h5py.Dataset):
                 values = node[...]
-                found[key] = values.tolist() if values.dtype == object else values.tobytes()
+                found[key] = values.tolist() if values.dtype.kind == "S" else values.tobytes()
 
         file.visititems(note)
     return found

@@ -122,10 +122,10 @@ def measure_regions(dataset: VocAnnotations, search: Search, example: Example) -
         if (given := dataset.masks(image)) is None:
             raise SelsearchError(f"{dataset} has no mask for {image.name}.")
         masks = object_masks(given if keep_void else given._replace(void=None), ~image.ignored)
-        scored = region_overlaps(found.regions, masks, found.width, found.height)
-        for nodes in map(scored.proposed, search.chosen):
-            best.append(scored.overlaps[:, nodes].max(axis=1))
-            counts.append(count_distinct(scored.keys[nodes]))
+        for chosen in search.chosen:
+            scored = region_overlaps(found, masks, chosen)
+            best.append(scored.best)
+            counts.append(count_distinct(scored.keys))
     return Measured(np.array(image.classes, str)[masks.indices], np.array(best), np.array(counts))
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from selsearch_cli.errors import SelsearchError
+from selsearch_cli.errors import DamageError, SelsearchError
 
 
 class FileSet(Protocol):
@@ -40,14 +40,18 @@ class Kind(NamedTuple):
 
     @classmethod
     def versioned(cls, name: str) -> "Kind":
-        """The HDF5 files whose `kind` attribute is `name`."""
+        """The HDF5 files whose `kind` attribute is `name`. A damaged one raises an error."""
 
         def recognises(path: Path) -> bool:
             from selsearch_cli._support.hdf5 import open_versioned
 
-            with suppress(SelsearchError), open_versioned(path, name, sys.maxsize):
-                return True
-            return False
+            try:
+                open_versioned(path, name, sys.maxsize)[0].close()
+            except DamageError:
+                raise
+            except SelsearchError:
+                return False
+            return True
 
         return cls(f"a {name} file", recognises)
 
@@ -58,7 +62,10 @@ def check_output(output: Path, kind: Kind, inputs: Iterable[Input], overwrite: b
     if not output.exists():
         return
     status = output.stat()
-    ours = not status.st_size or kind.recognises(output)
+    try:
+        ours, is_damaged = not status.st_size or kind.recognises(output), False
+    except DamageError:
+        ours, is_damaged = False, True
     for given in inputs:
         # No image or annotation is a file of ours, which spares a rerun a look at each of them.
         paths = [given] if isinstance(given, Path | None) else [] if ours else given.files()
@@ -66,11 +73,19 @@ def check_output(output: Path, kind: Kind, inputs: Iterable[Input], overwrite: b
             with suppress(OSError):
                 if os.path.samestat(status, os.stat(path)):
                     raise SelsearchError(f"{output} is also an input. Choose another output name.")
+    if is_damaged and not overwrite:
+        raise too_damaged(output)
     if not ours and not overwrite:
         raise SelsearchError(
             f"{output} exists and is not {kind.description} that selsearch made, or not as it was "
             "made. Choose another output name, or replace it with --overwrite."
         )
+
+
+def too_damaged(output: Path) -> DamageError:
+    return DamageError(
+        f"{output} is too damaged to open. Copy it again, or pass --overwrite to replace it."
+    )
 
 
 def check_writable(path: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from selsearch_cli.cli import options
-from selsearch_cli.config import DEFAULT_PRESET, RANKS, given, load_config
+from selsearch_cli.config import DEFAULT_PRESET, KEPT, RANKS, given, load_config
 
 
 def _shard(_context: click.Context, _option: click.Option, text: str | None) -> Any:
@@ -32,6 +32,11 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
     help="The order of the boxes.  [default: the config's]",
 )
 @click.option("--model", type=options.FILE, help="Your own model for --rank learned.")
+@click.option(
+    "--regions",
+    type=click.Choice(("all", KEPT), case_sensitive=False),
+    help="Store all hierarchies, or only the masks of the --top boxes.  [default: all]",
+)
 @click.option("--no-regions", is_flag=True, help="Store boxes only: a far smaller file, no masks.")
 @click.option("--full-resolution", is_flag=True, help="Never reduce a large image for the search.")
 @options.image_list
@@ -53,6 +58,7 @@ def command(
     seed: int | None,
     rank: str | None,
     model: Path | None,
+    regions: str | None,
     no_regions: bool,
     full_resolution: bool,
     image_list: Path | None,
@@ -72,8 +78,10 @@ def command(
       selsearch run VOC2007/JPEGImages --list VOC2007/ImageSets/Main/val.txt -o val.h5
       selsearch run imagenet/ --list train.txt --shard 3/64 -o shards/3.h5
     """
+    if regions and no_regions:
+        raise click.UsageError("Give --regions or --no-regions, not both.")
     changes = given(
-        top=top, seed=seed, rank=rank, model=model, regions=False if no_regions else None
+        top=top, seed=seed, rank=rank, model=model, regions=False if no_regions else regions
     )
     search = load_config(config, **changes, **({"max_megapixels": None} if full_resolution else {}))
     images = options.call(

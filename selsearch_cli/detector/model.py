@@ -11,12 +11,18 @@ import numpy as np
 
 from selsearch_cli import api
 from selsearch_cli._support.arrays import Array
-from selsearch_cli._support.hdf5 import create_versioned, open_versioned
+from selsearch_cli._support.hdf5 import (
+    create_versioned,
+    read_texts,
+    read_versioned,
+    write_arrays,
+    write_texts,
+)
 from selsearch_cli.boxes import overlaps, suppress
 from selsearch_cli.detector.config import DetectorConfig, parse_detector_config
 from selsearch_cli.detector.spatial_pyramid import LANES, SpatialPyramid
 from selsearch_cli.detector.words import Codebook, to_grid, word_maps
-from selsearch_cli.errors import SelsearchError, UsageError
+from selsearch_cli.errors import UsageError
 from selsearch_cli.images import as_rgb
 
 KIND, FORMAT_VERSION = "detector model", 1
@@ -142,11 +148,11 @@ class Detector:
     def save(self, path: Path) -> None:
         with create_versioned(path, KIND, FORMAT_VERSION) as file:
             file.attrs["config"] = self.config.to_yaml()
-            file["classes"] = np.array(self.classes, h5py.string_dtype())
+            write_texts(file, "classes", self.classes)
             for index, codebook in enumerate(self.codebooks):
-                file.create_group(f"codebooks/{index}").update(codebook._asdict())
+                write_arrays(file.create_group(f"codebooks/{index}"), codebook._asdict())
             unpadded = self.classifiers._replace(table=self.classifiers.table[:-LANES])
-            file.create_group("classifiers").update(unpadded._asdict())
+            write_arrays(file.create_group("classifiers"), unpadded._asdict())
 
 
 def search_boxes(pixels: Array, config: DetectorConfig) -> Array:
@@ -170,15 +176,12 @@ def load_detector(path: str | Path) -> Detector:
     >>> len(load_detector("detector.h5").classes)
     2
     """
-    with open_versioned(Path(path), KIND, FORMAT_VERSION) as file:
-        try:
-            config = parse_detector_config(file.attrs["config"], "its config")
-            classes = tuple(file["classes"].asstr())
-            groups = (file[f"codebooks/{index}"] for index in range(len(config.descriptors)))
-            codebooks = tuple(_read_codebook(group, config) for group in groups)
-            classifiers = _read_classifiers(file["classifiers"], config, len(classes))
-        except (KeyError, TypeError, ValueError, OSError) as error:
-            raise SelsearchError(f"{path} is damaged: {error}. Copy or train it again.") from error
+    with read_versioned(Path(path), KIND, FORMAT_VERSION) as (file, attributes):
+        config = parse_detector_config(attributes["config"], "its config")
+        classes = tuple(read_texts(file["classes"]))
+        groups = (file[f"codebooks/{index}"] for index in range(len(config.descriptors)))
+        codebooks = tuple(_read_codebook(group, config) for group in groups)
+        classifiers = _read_classifiers(file["classifiers"], config, len(classes))
     return Detector(config, classes, codebooks, classifiers)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli._support.hdf5 import create_versioned, open_versioned
+from selsearch_cli._support.hdf5 import create_versioned, read_arrays, read_versioned, write_arrays
 from selsearch_cli.errors import SelsearchError
 
 log = logging.getLogger(__name__)
@@ -20,8 +20,8 @@ class Stages:
     def __init__(self, folder: Path, fingerprint: str, overwrite: bool) -> None:
         self._folder, self._fingerprint = folder, fingerprint
         for path in sorted(folder.glob("detector-*.h5"))[:1]:
-            with open_versioned(path, _KIND, _VERSION) as file:
-                same = file.attrs["fingerprint"] == fingerprint
+            with read_versioned(path, _KIND, _VERSION) as (_, attributes):
+                same = attributes["fingerprint"] == fingerprint
             if not same and not overwrite:
                 raise SelsearchError(
                     f"{folder} holds unfinished training with other settings, images or "
@@ -38,13 +38,13 @@ class Stages:
         path = self.path(f"{name}.h5")
         if path.exists():
             log.info("%s: kept from an earlier run.", name)
-            with open_versioned(path, _KIND, _VERSION) as file:
-                return {key: values[()] for key, values in file.items()}
+            with read_versioned(path, _KIND, _VERSION) as (file, _):
+                return read_arrays(file)
         started = time.monotonic()
         arrays = make(name)
         with create_versioned(path, _KIND, _VERSION) as file:
             file.attrs["fingerprint"] = self._fingerprint
-            file.update(arrays)
+            write_arrays(file, arrays)
         log.info("%s: done in %.0f s.", name, time.monotonic() - started)
         return arrays
 

@@ -191,34 +191,37 @@ def _score_boxes(image: AnnotatedImage, counted: Array, found: list[Proposals]) 
     best_boxes = np.zeros((len(objects), 4), np.int32)
     if len(boxes):
         best_boxes = boxes[table.argmax(axis=1)] * (best > 0)[:, None]
-    return _scored(image, counted, best, table, best_boxes)
+    first = metrics.best_of_first(table, COUNTS)
+    return _scored(image, counted, len(boxes), best, first, best_boxes)
 
 
 def _score_regions(image: AnnotatedImage, masks: ObjectMasks, found: list[Proposals]) -> _Image:
     n_objects = len(masks.indices)
     best, keys = np.zeros(n_objects), [np.empty(0, np.int64)]
-    ranked, ranked_keys = [np.empty((n_objects, 0))], list(keys)
-    for one in found:
-        scored = region_overlaps(one.regions, masks, one.width, one.height)
-        proposed = scored.proposed(range(len(one.regions.hierarchies)))
-        best = np.maximum(best, [row.take(proposed).max() for row in scored.overlaps])
-        keys.append(scored.keys[proposed])
-        of_boxes = scored.starts[one.regions.nodes[:, 0]] + one.regions.nodes[:, 1]
-        ranked.append(scored.overlaps.take(of_boxes, axis=1))
-        ranked_keys.append(scored.keys[of_boxes])
-    table = np.hstack(ranked)
-    if len(found) > 1:
-        table = table[:, _in_turns([len(one) for one in found], np.concatenate(ranked_keys))]
-    row = _scored(image, masks.indices, best, table, np.zeros((n_objects, 4), np.int32))
+    all_scored = [region_overlaps(one, masks) for one in found]
+    for scored in all_scored:
+        best = np.maximum(best, scored.best)
+        keys.append(scored.keys)
+    box_keys = np.concatenate([keys[0], *(scored.box_keys for scored in all_scored)])
+    n_boxes, places = len(box_keys), np.arange(len(box_keys))
+    if len(found) > 1:  # a region that comes again takes the place of its first turn
+        turns = _in_turns([len(one) for one in found], box_keys)
+        by_key = np.argsort(box_keys[turns])
+        n_boxes, places = len(turns), by_key[np.searchsorted(box_keys[turns][by_key], box_keys)]
+    first = np.zeros((n_objects, len(COUNTS) + 1))
+    for one, scored in zip(found, all_scored, strict=True):
+        columns = np.searchsorted(COUNTS, places[scored.boxes], "right")
+        np.maximum.at(first, (scored.objects, columns), scored.overlaps)
+        places = places[len(one) :]
+    first = np.maximum.accumulate(first[:, :-1], axis=1)
+    row = _scored(image, masks.indices, n_boxes, best, first, np.zeros((n_objects, 4), np.int32))
     return row._replace(areas=masks.areas, n_proposals=count_distinct(np.concatenate(keys)))
 
 
 def _scored(
-    image: AnnotatedImage, chosen: Array, best: Array, ranked: Array, best_boxes: Array
+    image: AnnotatedImage, chosen: Array, n_boxes: int, best: Array, first: Array, best_boxes: Array
 ) -> _Image:
-    n_boxes = ranked.shape[1]
     objects = np.array(image.classes, str)[chosen], image.areas[chosen], image.boxes[chosen]
-    first = metrics.best_of_first(ranked, COUNTS)
     return _Image(n_boxes, n_boxes, *objects, best, first, best_boxes)
 
 

@@ -7,8 +7,7 @@ from typing import Any, get_type_hints
 import h5py
 import numpy as np
 
-from selsearch_cli._support.hdf5 import create_versioned, open_versioned
-from selsearch_cli.errors import SelsearchError
+from selsearch_cli._support.hdf5 import create_versioned, read_versioned, write_arrays
 from selsearch_cli.parts.appearance import APPEARANCES
 from selsearch_cli.parts.features import DESCRIPTOR_LENGTH
 from selsearch_cli.parts.inference import Layout
@@ -24,20 +23,17 @@ def save_model(path: Path, model: PartModel) -> None:
         file.attrs.update(model.recipe._asdict())
         for group, one in ("", model), ("layout", model.layout), ("appearance", model.appearance):
             for name, _ in _arrays_of(type(one)):
-                file[f"{group}/{name}"] = getattr(one, name)
+                write_arrays(file, {f"{group}/{name}": getattr(one, name)})
 
 
 def load_model(path: Path) -> PartModel:
-    with open_versioned(path, KIND, FORMAT_VERSION) as file:
-        try:
-            attrs, lengths = file.attrs, {"2": 2, "D": DESCRIPTOR_LENGTH}
-            recipe = Recipe(attrs["appearance"], attrs["inference"], int(attrs["seed"]))
-            kind = APPEARANCES[recipe.appearance]
-            layout = Layout(**_read(file["layout"], Layout, lengths))
-            appearance = kind(**_read(file["appearance"], kind, lengths))
-            return PartModel(recipe, layout, appearance, **_read(file, PartModel, lengths))
-        except (KeyError, OSError, TypeError, ValueError) as error:
-            raise SelsearchError(f"{path} is damaged ({error}). Train the model again.") from error
+    with read_versioned(path, KIND, FORMAT_VERSION) as (file, attrs):
+        lengths = {"2": 2, "D": DESCRIPTOR_LENGTH}
+        recipe = Recipe(attrs["appearance"], attrs["inference"], int(attrs["seed"]))
+        kind = APPEARANCES[recipe.appearance]
+        layout = Layout(**_read(file["layout"], Layout, lengths))
+        appearance = kind(**_read(file["appearance"], kind, lengths))
+        return PartModel(recipe, layout, appearance, **_read(file, PartModel, lengths))
 
 
 def _arrays_of(kind: type) -> Iterator[tuple[str, str]]:

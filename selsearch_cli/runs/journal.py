@@ -11,30 +11,59 @@ import struct
 import time
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from selsearch_cli.store.layout import Header, Record
+from selsearch_cli.errors import DamageError
+from selsearch_cli.store.layout import COLUMNS, Header, Record
 
-PATTERN = "journal1-*"  # the digit is the version of this layout
+PATTERN = "journal2-*"  # the digit is the version of this layout
+_ANY_LAYOUT = "journal[0-9]-*"
 SYNC_SECONDS = 2.0
 _FRAME = struct.Struct("<QI")
-# Width, height, orientation, stamp and digest, then the lengths of name, error and boxes.
-_HEAD = struct.Struct("<IIBqqIII")
+_HEAD = struct.Struct("<IIBqqqIII?")
+
+
+class _Head(NamedTuple):
+    """The start of an image's body. Its name, error, boxes, scores, confidence, regions follow."""
+
+    width: int
+    height: int
+    orientation: int
+    stamp: int
+    digest: int
+    offset: int
+    n_name: int
+    n_error: int
+    n_boxes: int
+    has_confidence: bool
+
+    @classmethod
+    def of(cls, body: bytes | memoryview) -> "_Head":
+        if len(body) < _HEAD.size:
+            raise ValueError("the frame is too short")
+        return cls._make(_HEAD.unpack_from(body))
 
 
 def frame_record(record: Record) -> bytes:
     """A record as it lies in a journal. Workers call this, which leaves the parent one write."""
     name = record.name.encode()
     error = record.error.replace("\0", " ").encode(errors="backslashreplace")  # fit for HDF5
+    head = _Head(
+        n_name=len(name), n_error=len(error), n_boxes=len(record.boxes),
+        has_confidence=record.confidence is not None,
+        **{key: getattr(record, key) for key in COLUMNS},
+    )  # fmt: skip
     parts = (
-        _HEAD.pack(*record[1:6], len(name), len(error), len(record.boxes)),
+        _HEAD.pack(*head),
         name,
         error,
         record.boxes.astype(_box_type(record.width, record.height)).tobytes(),
         record.scores.astype("<f4").tobytes(),
+        b"" if record.confidence is None else record.confidence.tobytes(),
         record.regions,
     )
     return _frame(b"".join(parts))
@@ -57,14 +86,17 @@ class Journal:
         for path in self._paths:
             frames = _frames(path)
             if (first := next(frames, None)) and next(frames, None):
-                return Header.from_attributes(json.loads(first[1]), str(path))
+                with suppress(KeyError, TypeError, ValueError):
+                    return Header.from_attributes(json.loads(first[1]), str(path))
         return None
 
     def load(self) -> None:
+        """Note the sound records. The images of the others will be searched again."""
         for number, path in enumerate(self._paths):
             for offset, body in _frames(path):
-                if offset:
-                    self._note(body, number, offset)
+                with suppress(ValueError):
+                    if offset:
+                        self._note(_parse(body).name, len(body), number, offset)
 
     def __str__(self) -> str:
         return str(self.folder)
@@ -85,8 +117,11 @@ class Journal:
                 self._readers.popitem()[1].close()
             self._readers[number] = self._paths[number].open("rb", buffering=0)
         descriptor = self._readers[number].fileno()
-        length, _ = _FRAME.unpack(os.pread(descriptor, _FRAME.size, offset))
-        return _parse(name, os.pread(descriptor, length, offset + _FRAME.size))
+        if (body := _body_at(descriptor, offset, os.fstat(descriptor).st_size)) is None:
+            raise DamageError(
+                f"{self._paths[number]} was damaged after it was written. Repeat the command."
+            )
+        return _parse(body)
 
     def append(self, header: Header, frame: bytes) -> None:
         if self._writer is None:
@@ -98,7 +133,9 @@ class Journal:
             self._write(self._writer, _frame(json.dumps(header.attributes()).encode()))
         offset = self._end
         self._write(self._writer, frame)
-        self._note(memoryview(frame)[_FRAME.size :], len(self._paths) - 1, offset)
+        body = memoryview(frame)[_FRAME.size :]
+        name = str(body[_HEAD.size :][: _Head.of(body).n_name], "utf-8")
+        self._note(name, len(body), len(self._paths) - 1, offset)
         if time.monotonic() - self._synced > SYNC_SECONDS:  # against a loss of the whole node
             os.fsync(self._writer.fileno())
             self._synced = time.monotonic()
@@ -111,7 +148,7 @@ class Journal:
 
     def delete(self) -> None:
         self.close()
-        for path in self._paths:
+        for path in self.folder.glob(_ANY_LAYOUT):
             path.unlink(missing_ok=True)
         self._paths, self._places, self.size = [], {}, 0
 
@@ -121,11 +158,9 @@ class Journal:
             written += file.write(data[written:])
         self._end += written
 
-    def _note(self, body: bytes | memoryview, number: int, offset: int) -> None:
-        name_length = _HEAD.unpack_from(body)[5]
-        name = str(body[_HEAD.size : _HEAD.size + name_length], "utf-8")
+    def _note(self, name: str, size: int, number: int, offset: int) -> None:
         self._places[name] = offset * 2**20 + number
-        self.size += len(body)
+        self.size += size
 
 
 def _frame(body: bytes) -> bytes:
@@ -135,23 +170,42 @@ def _frame(body: bytes) -> bytes:
 def _frames(path: Path) -> Iterator[tuple[int, bytes]]:
     """Each body with its frame's offset, up to the first that is torn or damaged."""
     offset, size = 0, path.stat().st_size
-    with path.open("rb") as file:
-        while offset + _FRAME.size <= size:
-            length, checksum = _FRAME.unpack(file.read(_FRAME.size))
-            if not 0 < length <= size - offset or zlib.crc32(body := file.read(length)) != checksum:
-                return
+    with path.open("rb", buffering=0) as file:
+        while (body := _body_at(file.fileno(), offset, size)) is not None:
             yield offset, body
-            offset += _FRAME.size + length
+            offset += _FRAME.size + len(body)
 
 
-def _parse(name: str, body: bytes) -> Record:
-    width, height, orientation, stamp, digest, n_name, n_error, n_boxes = _HEAD.unpack_from(body)
-    start = _HEAD.size + n_name + n_error
-    error = body[start - n_error : start].decode()
-    boxes = np.frombuffer(body, _box_type(width, height), 4 * n_boxes, start).reshape(-1, 4)
-    scores = np.frombuffer(body, "<f4", n_boxes, start + boxes.nbytes)
-    regions = body[start + boxes.nbytes + scores.nbytes :]
-    return Record(name, width, height, orientation, stamp, digest, error, boxes, scores, regions)
+def _body_at(descriptor: int, offset: int, size: int) -> bytes | None:
+    """The body of the frame at `offset` of a file of `size` bytes, if it is whole and sound."""
+    if offset + _FRAME.size > size:
+        return None
+    length, checksum = _FRAME.unpack(os.pread(descriptor, _FRAME.size, offset))
+    if not 0 < length <= size - offset:
+        return None
+    body = os.pread(descriptor, length, offset + _FRAME.size)
+    return body if zlib.crc32(body) == checksum else None
+
+
+def _parse(body: bytes) -> Record:
+    """The record in a frame's body. Bytes of any other kind raise a ValueError."""
+    head = _Head.of(body)
+    error_start = _HEAD.size + head.n_name
+    boxes_start = error_start + head.n_error
+    boxes = np.frombuffer(body, _box_type(head.width, head.height), 4 * head.n_boxes, boxes_start)
+    scores = np.frombuffer(body, "<f4", head.n_boxes, boxes_start + boxes.nbytes)
+    end, confidence = boxes_start + boxes.nbytes + scores.nbytes, None
+    if head.has_confidence:
+        confidence, end = np.frombuffer(body, np.uint8, head.n_boxes, end), end + head.n_boxes
+    return Record(
+        name=body[_HEAD.size : error_start].decode(),
+        error=body[error_start:boxes_start].decode(),
+        boxes=boxes.reshape(-1, 4),
+        scores=scores,
+        confidence=confidence,
+        regions=body[end:],
+        **{key: getattr(head, key) for key in COLUMNS},
+    )
 
 
 def _box_type(width: int, height: int) -> str:

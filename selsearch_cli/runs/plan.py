@@ -9,6 +9,7 @@ from selsearch_cli.parallel.progress import progress
 from selsearch_cli.parallel.worker import Failure
 from selsearch_cli.runs.journal import Journal
 from selsearch_cli.sources.listing import Listing
+from selsearch_cli.store.damage import damaged_images
 from selsearch_cli.store.reader import ProposalFile
 
 FEW_TO_COMPARE = 500  # fewer are read sooner than workers start
@@ -40,9 +41,13 @@ class Plan:
             self.add(name, "missing")
 
 
-def make_plan(images: Listing, previous: ProposalFile | None, journal: Journal, jobs: int) -> Plan:
+def make_plan(
+    images: Listing, previous: ProposalFile | None, journal: Journal, jobs: int, thorough: bool
+) -> Plan:
+    """If `thorough`, stored images are unpacked to find damage, and not only checksummed."""
     plan, source = Plan(), images.source
     unseen = set(images.names)
+    damaged = damaged_images(previous, thorough) if previous else set()
     touched: dict[str, tuple[int, int]] = {}  # the new stamp and the stored digest
     n_stored = max(len(journal), len(previous) if previous else 0)
     for name, error, stamp, digest in progress(_stored(previous, journal), n_stored, "Checking"):
@@ -53,6 +58,8 @@ def make_plan(images: Listing, previous: ProposalFile | None, journal: Journal, 
         try:
             if error:
                 plan.add(name, "failed before")
+            elif name in damaged and name not in journal:
+                plan.add(name, "damaged in the output")
             elif (now := source.stamp(name)) != stamp:
                 touched[name] = now, digest
         except OSError as cause:

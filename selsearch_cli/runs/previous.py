@@ -1,13 +1,17 @@
 """The earlier results at an output, which a run or a merge builds on."""
 
+import logging
 import shutil
 from pathlib import Path
 
 from selsearch_cli._support.files import atomic_write, size_of
-from selsearch_cli._support.guard import Kind
-from selsearch_cli.errors import SelsearchError
+from selsearch_cli._support.guard import Kind, too_damaged
+from selsearch_cli.errors import DamageError, SelsearchError
+from selsearch_cli.store.damage import check_index
 from selsearch_cli.store.layout import KIND, Header
 from selsearch_cli.store.reader import ProposalFile
+
+log = logging.getLogger(__name__)
 
 PROPOSALS = Kind.versioned(KIND)
 SPARE = "finished"
@@ -18,7 +22,12 @@ def open_previous(path: Path, header: Header, overwrite: bool) -> ProposalFile |
     if not size_of(path):  # an empty file, as from `mktemp`, holds nothing to lose
         return None
     try:
-        previous = ProposalFile(path)
+        previous = _with_sound_index(path)
+    except DamageError as error:
+        if not overwrite:
+            raise too_damaged(path) from error
+        log.warning("%s is too damaged to open, so it will be replaced.", path)
+        return None
     except SelsearchError as error:
         if overwrite:
             return None
@@ -28,6 +37,16 @@ def open_previous(path: Path, header: Header, overwrite: bool) -> ProposalFile |
     previous.close()
     refuse_other_settings(path, previous.header, header, overwrite)
     return None
+
+
+def _with_sound_index(path: Path) -> ProposalFile:
+    file = ProposalFile(path)
+    try:
+        check_index(file)
+    except BaseException:
+        file.close()
+        raise
+    return file
 
 
 def refuse_other_settings(path: Path, stored: Header, wanted: Header, overwrite: bool) -> None:

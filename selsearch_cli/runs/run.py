@@ -13,7 +13,7 @@ from pathlib import Path
 from selsearch_cli._support.files import claim, size_of
 from selsearch_cli._support.guard import check_output
 from selsearch_cli._support.text import count, in_units
-from selsearch_cli.config import DEFAULT_PRESET, ConfigSource, load_config
+from selsearch_cli.config import DEFAULT_PRESET, KEPT, ConfigSource, load_config
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.parallel.limits import core_count
 from selsearch_cli.parallel.outcome import Outcome
@@ -31,13 +31,14 @@ from selsearch_cli.runs.previous import (
 from selsearch_cli.runs.task import Search
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.mapping import ImageMapper
-from selsearch_cli.store.layout import Header, Record, model_digest
+from selsearch_cli.store.layout import FORMAT_VERSION, Header, Record, model_digest
 from selsearch_cli.store.reader import ProposalFile
 from selsearch_cli.store.summary import conclude
 from selsearch_cli.store.writer import write_records
 
 log = logging.getLogger(__name__)
 
+MOST_WORTH_KEEPING = 300  # masks, which take about the room of all hierarchies
 SIZE_SAMPLE = 20  # images, after which the size of the whole is projected
 
 
@@ -83,6 +84,12 @@ def run(
     header = Header.new(
         config, folder=images.source.location, shard=images.shard, listing=images.digest
     )
+    if config.regions == KEPT and (config.top or math.inf) > MOST_WORTH_KEEPING:
+        log.warning(
+            "--regions kept stores each box's mask, which for so many boxes is larger and slower "
+            "than --regions all. Use it with a --top of %d or less.",
+            MOST_WORTH_KEEPING,
+        )
     cores = core_count(jobs)
     mapper = ImageMapper(cores, timeout or config.time_limit, scheduler)
     with claim(output) as folder, closing(Journal(folder)) as journal:
@@ -91,7 +98,7 @@ def run(
             if (previous := open_previous(earlier, header, overwrite)) is not None:
                 stack.enter_context(previous)
             _resume(journal, header, overwrite)
-            plan = make_plan(images, previous, journal, cores)
+            plan = make_plan(images, previous, journal, cores, thorough=overwrite)
             _settle(plan, images, previous or journal, prune, overwrite)
             _announce(images, plan)
             try:
@@ -142,15 +149,17 @@ def _settle(
 
 def _keep_finished_work(output: Path, images: Listing, journal: Journal) -> None:
     """When every image fails, the inputs are more likely out of reach than all bad."""
-    if not images or not size_of(output) or not PROPOSALS.recognises(output):
+    try:
+        with ProposalFile(output) as file:
+            holds_work = len(file.failures) < len(file)
+    except SelsearchError:
         return
-    with ProposalFile(output) as file:
-        if len(file.failures) < len(file):
-            first = journal.read(images.names[0])
-            journal.delete()
-            raise SelsearchError(
-                f"Every image failed, so {output} stays as it was. {first.name}: {first.error}"
-            )
+    if images and holds_work:
+        first = journal.read(images.names[0])
+        journal.delete()
+        raise SelsearchError(
+            f"Every image failed, so {output} stays as it was. {first.name}: {first.error}"
+        )
 
 
 def _resume(journal: Journal, header: Header, overwrite: bool) -> None:
@@ -215,7 +224,7 @@ def _warn_of_space(folder: Path, needed: int) -> None:
     if needed > (free := shutil.disk_usage(folder).free):
         log.warning(
             "This run may need %s more in %s, but %s is free. "
-            "Free some space, or store less with --no-regions or --top.",
+            "Free some space, or store less with --top, --regions kept or --no-regions.",
             *(in_units(needed), folder.parent, in_units(free)),
         )
 
@@ -227,6 +236,7 @@ def _is_current(
     return (
         previous is not None
         and previous.header == header
+        and previous.format_version == FORMAT_VERSION
         and previous.names == images.names
         and not plan.new_stamps
         and all(previous.failures.get(name) == journal.read(name).error for name in journal)

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.runs.journal import frame_record
 from selsearch_cli.sources.source import Source
@@ -37,10 +35,9 @@ class Search:
                 f"A worker has another installation ({'; '.join(differences)}). "
                 "Give all machines the same selsearch and model."
             )
-        warm_up(config)
+        found = warm_up(config)
         if config.regions:
             from selsearch_cli._support.jit import compile_lock
-            from selsearch_cli.store.labels import encode_labels
 
             with compile_lock():
-                encode_labels(np.zeros((1, 1), np.int32))
+                Record.of("", found)

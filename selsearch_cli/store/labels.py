@@ -13,8 +13,7 @@ from selsearch_cli._support.jit import kernel, step
 # An event is one byte: its kind, then five bits that count the predicted pixels before it.
 GAP_BITS = 5
 GAPS = 1 << GAP_BITS
-N_GUESSES = 6
-SPELT = 6
+SPELT = 6  # the kinds below this one copy a neighbour
 SKIP = 7
 
 
@@ -23,9 +22,16 @@ def encode_labels(labels: Array) -> tuple[Array, Array]:
     return _encode(np.require(labels, np.int32, ["C", "W"]).ravel(), labels.shape[1])
 
 
-def decode_labels(events: Array, spelt: Array, height: int, width: int) -> Array:
-    labels = _decode(events.astype(np.uint8), spelt.astype(np.int32), height * width, width)
-    return labels.reshape(height, width)
+def decode_labels(events: Array, spelt: Array, height: int, width: int) -> tuple[Array, int]:
+    """An (h, w) int32 map, and one more than its highest label. Wrong lists raise a ValueError."""
+    # Zeros before the map stand for the places before its start, so the kernel need not test.
+    margin = width + 1
+    padded = np.empty(margin + height * width, np.int32)
+    padded[:margin] = 0
+    highest = _decode(events.astype(np.uint8), spelt.astype(np.uint32), padded, width)
+    if highest < 0:
+        raise ValueError("the events do not fit the label map")
+    return padded[margin:].reshape(height, width), highest + 1
 
 
 @step
@@ -45,9 +51,9 @@ def _predict_at(labels: Array, i: Any, width: Any) -> Any:
 
 
 @step
-def _guess(labels: Array, i: Any, width: Any, kind: Any) -> Any:
-    distances = (1, width - 1, width, width + 1, width - 2, width - 3)
-    return _back(labels, i, distances[kind])
+def _distances(width: Any) -> Any:
+    """How far back each kind of event finds its label."""
+    return 1, width - 1, width, width + 1, width - 2, width - 3
 
 
 @kernel
@@ -80,8 +86,8 @@ def _encode(labels: Array, width: int) -> tuple[Array, Array]:
             n_events += 1
             gap -= skipped * GAPS
         label, kind = labels[place], SPELT
-        for guess in range(N_GUESSES - 1, -1, -1):
-            kind = guess if _guess(labels, i, width, guess) == label else kind
+        for copied in range(SPELT - 1, -1, -1):
+            kind = copied if _back(labels, i, _distances(width)[copied]) == label else kind
         events[n_events] = kind << GAP_BITS | gap
         spelt[n_spelt] = fresh + 1 - label
         n_events += 1
@@ -90,26 +96,34 @@ def _encode(labels: Array, width: int) -> tuple[Array, Array]:
     return events[:n_events], spelt[:n_spelt]
 
 
+@step
+def _fill_predicted(labels: Array, first: Any, end: Any, width: Any) -> None:
+    left, up_left = labels[np.uint64(first - 1)], labels[np.uint64(first - width - 1)]
+    for i in range(first, end):
+        up = labels[np.uint64(i - width)]
+        left = labels[np.uint64(i)] = _predict(left, up, up_left)
+        up_left = up
+
+
 @kernel
-def _decode(events: Array, spelt: Array, n: int, width: int) -> Array:
-    labels = np.empty(n, np.int32)
-    n_spelt = done = fresh = 0
+def _decode(events: Array, spelt: Array, labels: Array, width: int) -> int:
+    """Fill `labels` after its first `width + 1` zeros. Returns the highest label, or -1."""
+    distances = np.array(_distances(width))
+    done, n_spelt, fresh = width + 1, 0, 0
     for event in events:
         kind, gap = event >> GAP_BITS, np.int64(event & GAPS - 1)
         end: Any = done + ((gap + 1) * GAPS if kind == SKIP else gap)
-        if end >= n or (kind == SPELT and n_spelt == len(spelt)):
-            raise ValueError("the events do not fit the label map")
-        for i in range(done, end):
-            labels[i] = _predict_at(labels, i, width)
-        done = end
-        if kind == SKIP:
-            continue
-        if kind == SPELT:
-            labels[done] = fresh + 1 - spelt[n_spelt]
-            n_spelt += 1
-        else:
-            labels[done] = _guess(labels, done, width, kind)
-        fresh, done = max(fresh, labels[done]), done + 1
-    for i in range(done, n):
-        labels[i] = _predict_at(labels, i, width)
-    return labels
+        if end >= len(labels):
+            return -1
+        _fill_predicted(labels, done, end, width)
+        if kind < SPELT:
+            distance = distances[kind]
+            labels[np.uint64(end)] = labels[np.uint64(end - distance)] if distance > 0 else 0
+        elif kind == SPELT:
+            if n_spelt == len(spelt) or spelt[n_spelt] > fresh + 1:
+                return -1
+            labels[end] = fresh + 1 - spelt[n_spelt]
+            n_spelt, fresh = n_spelt + 1, max(fresh, labels[end])
+        done = end + (kind != SKIP)
+    _fill_predicted(labels, done, len(labels), width)
+    return fresh

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,13 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.checked_yaml import preset_names
 from selsearch_cli._support.files import change_stamp
 from selsearch_cli.config import PRESETS, Config, load_config, parse_config
-from selsearch_cli.errors import UsageError
+from selsearch_cli.errors import DamageError, UsageError
+from selsearch_cli.proposals import Proposals, confidence_steps
 from selsearch_cli.search import ALGORITHM_VERSION
 from selsearch_cli.sources.shards import Shard
 
-if TYPE_CHECKING:
-    from selsearch_cli.proposals import Proposals
-
 KIND = "proposals"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Each whole number of a Record: its dataset, and the type that it is stored in.
 COLUMNS = {
     "width": ("images/width", np.int32),
@@ -29,11 +27,19 @@ COLUMNS = {
     "orientation": ("images/orientation", np.uint8),
     "stamp": ("source/stamp", np.int64),
     "digest": ("source/digest", np.int64),
+    "offset": ("source/offset", np.int64),
 }
+# For each dataset that the images share, the one that says where each image's rows begin.
+STARTS = {"boxes": "images/start", "regions/data": "regions/start"}
 
 
 class Record(NamedTuple):
-    """One image as it is stored. `stamp` and `digest` fingerprint its file's status and bytes."""
+    """One image as it is stored.
+
+    `stamp` and `digest` fingerprint its file's status and bytes. For a member of a container, the
+    stamp is the container's, and `offset` tells the source where the member lies. `confidence` is
+    uint8, in 255ths.
+    """
 
     name: str
     width: int = 0
@@ -41,28 +47,44 @@ class Record(NamedTuple):
     orientation: int = 1
     stamp: int = 0
     digest: int = 0
+    offset: int = 0
     error: str = ""
     boxes: Array = np.empty((0, 4), np.int32)
     scores: Array = np.empty(0, np.float32)
+    confidence: Array | None = None
     regions: bytes = b""
 
     @classmethod
-    def of(cls, name: str, found: "Proposals", **columns: Any) -> "Record":
-        regions = b""
-        if found.region_source is not None:
+    def of(cls, name: str, found: Proposals, **columns: Any) -> "Record":
+        regions, confidence = b"", None
+        if found.region_source is not None and not found.error:
             from selsearch_cli.store.regions import encode_regions  # loads numba
 
-            regions = encode_regions(found.regions)
+            regions = encode_regions(found.held_regions)
+        if found.confidence is not None:
+            confidence = confidence_steps(found.confidence)
         return cls(
             name, found.width, found.height, error=found.error, boxes=found.boxes,
-            scores=found.scores, regions=regions, **columns,
+            scores=found.scores, confidence=confidence, regions=regions,
+            **{"orientation": found.orientation, **columns},
         )  # fmt: skip
+
+
+def damaged(source: object, problem: object) -> DamageError:
+    return DamageError(
+        f"{source} is damaged: {problem}. Copy it again, or repeat the command that made it with "
+        "--overwrite, which keeps the images that are sound."
+    )
 
 
 @dataclass(frozen=True)
 class Header:
-    """A file's attributes. `folder` is where the images were; `listing` is a digest of the names
-    that a shard was cut from."""
+    """A file's attributes.
+
+    `folder` is the path or URL that the images' names start from. `listing` is a digest of the
+    images that a shard was cut from. `backbone` and `backbone_revision` name the pretrained network
+    whose features the order used, if any.
+    """
 
     config: Config
     folder: str = ""
@@ -70,6 +92,8 @@ class Header:
     algorithm_version: int = ALGORITHM_VERSION
     shard: Shard | None = None
     listing: str = ""
+    backbone: str = ""
+    backbone_revision: str = ""
 
     @classmethod
     def new(cls, config: Config, **others: Any) -> "Header":
@@ -78,12 +102,14 @@ class Header:
     @classmethod
     def from_attributes(cls, values: Mapping[str, Any], source: str) -> "Header":
         return cls(
-            parse_config(values["config"], f"the config in {source}"),
-            values["image_folder"],
-            values["model_sha256"],
-            int(values["algorithm_version"]),
-            Shard(*map(int, values["shard"].split("/"))) if "shard" in values else None,
-            values.get("listing_sha256", ""),
+            config=parse_config(values["config"], f"the config in {source}"),
+            folder=values["image_folder"],
+            model_digest=values["model_sha256"],
+            algorithm_version=int(values["algorithm_version"]),
+            shard=Shard(*map(int, values["shard"].split("/"))) if "shard" in values else None,
+            listing=values.get("listing_sha256", ""),
+            backbone=values.get("backbone", ""),
+            backbone_revision=values.get("backbone_revision", ""),
         )
 
     @property
@@ -98,6 +124,8 @@ class Header:
             "seed": self.config.seed,
             "rank": self.config.rank,
             "model_sha256": self.model_digest,
+            "backbone": self.backbone,
+            "backbone_revision": self.backbone_revision,
             "algorithm_version": self.algorithm_version,
             "image_folder": self.folder,
             **({"shard": str(self.shard), "listing_sha256": self.listing} if self.shard else {}),
@@ -126,6 +154,9 @@ class Header:
         settings = self.config.as_dict()
         del settings["strategies"]
         settings["model"] = self.model_digest[:12] or None  # its content counts, not its path
+        settings["regions"] = {True: "all", False: "none"}.get(settings["regions"], "kept")
+        settings["backbone"] = self.backbone or None
+        settings["backbone revision"] = self.backbone_revision or None
         return settings | {"algorithm version": self.algorithm_version, "shard": self.shard}
 
 

@@ -1,31 +1,42 @@
 """Reading a proposals file: one image alone, or all in turn."""
 
 import logging
+import operator
 import os
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
-import h5py
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.hdf5 import open_versioned
 from selsearch_cli.errors import ImageError, SelsearchError
-from selsearch_cli.proposals import Proposals
-from selsearch_cli.search.regions import Regions
+from selsearch_cli.proposals import Proposals, check_top
+from selsearch_cli.search.regions import Held
 from selsearch_cli.sources.listing import open_source
 from selsearch_cli.sources.source import UNKNOWN, SourceImage
-from selsearch_cli.store.layout import COLUMNS, FORMAT_VERSION, KIND, Header, Record
+from selsearch_cli.store.datasets import Datasets, ReadAhead
+from selsearch_cli.store.layout import (
+    COLUMNS,
+    FORMAT_VERSION,
+    KIND,
+    STARTS,
+    Header,
+    Record,
+    damaged,
+)
 
 log = logging.getLogger(__name__)
 
 BLOCK_BYTES = 4 << 20
-CACHE_BYTES = 64 << 10  # one chunk; HDF5's megabytes add up when many shards are open
 NAMES_PER_LOOKUP = 1000  # a search on disk costs about as much as loading this many names
+_BOX_BYTES = 16
+_SHOWN_COLUMNS = "width", "height", "orientation"
+_RANGES = {"width": (0, 2**29), "height": (0, 2**29), "orientation": (1, 8)}
+_Rows = tuple[int, Array, Array, Array | None, bytes]
 
 
 def open_proposals(
@@ -77,6 +88,8 @@ class ProposalFile(Mapping[str, Proposals]):
         The release that wrote the file.
     format_version : int
         The version of the file's format.
+    has_confidence : bool
+        Whether the boxes have a `confidence`.
 
     Examples
     --------
@@ -88,17 +101,20 @@ class ProposalFile(Mapping[str, Proposals]):
     def __init__(self, path: str | os.PathLike[str], images: str | Path | None = None) -> None:
         self.path = Path(path)
         self._absolute_path = self.path.absolute()
-        self._file = open_versioned(self.path, KIND, FORMAT_VERSION)
-        with self._reading():
-            self.header = Header.from_attributes(self._file.attrs, str(path))
-            self.software: str = self._file.attrs["software"]
-            self.format_version = int(self._file.attrs["format_version"])
-            self._length = len(self._file["images/name"])
+        self._file, attributes = open_versioned(self.path, KIND, FORMAT_VERSION)
+        self.datasets = Datasets(self._file, self.path)
+        with self.datasets.reading():
+            self.header = Header.from_attributes(attributes, str(path))
+            self.software: str = attributes["software"]
+            self.format_version = int(attributes["format_version"])
+            self.has_confidence = "confidence" in self._file
+            self._length = len(self.datasets["images/name"])
+            self._identity = _identity(self._absolute_path)
         self.config = self.header.config
         location = Path(images).absolute() if images else self.header.folder
         self.source = open_source(location) if location else None
-        self._datasets: dict[str, Any] = {}
-        self._lookups = 0
+        self._columns: dict[str, Array] = {}
+        self._lookups = self._reads = 0
 
     def __enter__(self) -> Self:
         return self
@@ -158,7 +174,7 @@ class ProposalFile(Mapping[str, Proposals]):
         ...     file.names
         ['trips/0001.jpg']
         """
-        return self._texts("images/name", slice(None)).tolist()
+        return self.datasets.texts("images/name", len(self))
 
     @cached_property
     def errors(self) -> list[str]:
@@ -175,7 +191,7 @@ class ProposalFile(Mapping[str, Proposals]):
         ...     file.errors
         ['']
         """
-        return self._texts("images/error", slice(None)).tolist()
+        return self.datasets.texts("images/error", len(self))
 
     @cached_property
     def failures(self) -> dict[str, str]:
@@ -260,7 +276,7 @@ class ProposalFile(Mapping[str, Proposals]):
         ...     file.box_counts.tolist() == [len(file.read(0))]
         True
         """
-        return np.diff(self._rows("images/start", slice(None)))
+        return np.diff(self.starts("boxes"))
 
     def column(self, key: str) -> Array:
         """One of the whole numbers that are stored per image.
@@ -280,7 +296,27 @@ class ProposalFile(Mapping[str, Proposals]):
         ...     file.column("width").tolist()
         [150]
         """
-        return self._rows(COLUMNS[key][0], slice(None))
+        return self._column(key, 0, len(self))
+
+    def starts(self, key: str) -> Array:
+        """Where each image's rows begin in a dataset that all images share.
+
+        Parameters
+        ----------
+        key : {"boxes", "regions/data"}
+            `scores` and `confidence` have the rows of `boxes`.
+
+        Returns
+        -------
+        (images + 1,) int64 array
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.starts("boxes").tolist() == [0, len(file.read(0))]
+        True
+        """
+        return self._starts(key, 0, len(self))
 
     def source_path(self, name: str) -> Path | None:
         """Where the image was when the file was made, if that is known."""
@@ -321,7 +357,7 @@ class ProposalFile(Mapping[str, Proposals]):
         except ImageError as error:
             raise ImageError(f"{str(error).rstrip('.')}. {moved}") from error
         width, height, digest = (
-            self._rows(COLUMNS[key][0], index) for key in ("width", "height", "digest")
+            self._of_one(key, index).item() for key in ("width", "height", "digest")
         )
         if width and image.pixels.shape[:2] != (height, width):
             raise SelsearchError(
@@ -355,7 +391,7 @@ class ProposalFile(Mapping[str, Proposals]):
         """
         self._lookups += 1
         loaded = "names" in vars(self) or self._lookups * NAMES_PER_LOOKUP > len(self)
-        name_at = self.names.__getitem__ if loaded else partial(self._texts, "images/name")
+        name_at = self.names.__getitem__ if loaded else partial(self.datasets.text, "images/name")
         index = bisect_left(range(len(self)), name, key=name_at)
         return index if index < len(self) and name_at(index) == name else None
 
@@ -379,23 +415,26 @@ class ProposalFile(Mapping[str, Proposals]):
         ...     file.read(0, top=5).boxes.shape
         (5, 4)
         """
-        index = range(len(self))[index]
-        first, end = self._rows("images/start", slice(index, index + 2)).tolist()
+        index, top = self._position(index), check_top(top)
+        first, end = self._of_one("boxes", index).tolist()
         rows = slice(first, end if top is None else min(end, first + top))
-        regions = b""
-        if self.config.regions:
-            span = slice(*self._rows("regions/start", slice(index, index + 2)).tolist())
-            regions = self._rows("regions/data", span).tobytes()
-        return self._proposals(
-            Record(
-                name="",
-                width=int(self._rows("images/width", index)),
-                height=int(self._rows("images/height", index)),
-                error=self._texts("images/error", index) if first == end else "",
-                boxes=self._rows("boxes", rows),
-                scores=self._rows("scores", rows),
-                regions=regions,
-            )
+        read = self.datasets.rows
+        width, height, orientation = (int(self._of_one(key, index)[0]) for key in _SHOWN_COLUMNS)
+        regions = None
+        # The bytes are read now, so that the masks outlive the file.
+        if self.config.regions and (packed := self.packed_regions(index)):
+            regions = _StoredRegions(packed, str(self.path), width, height, rows.stop - first)
+        self._reads += 1
+        return Proposals(
+            boxes=read("boxes", rows),
+            scores=read("scores", rows),
+            confidence=read("confidence", rows) if self.has_confidence else None,
+            width=width,
+            height=height,
+            orientation=orientation,
+            config=self.config,
+            region_source=regions,
+            error=self.datasets.text("images/error", index) if first == end else "",
         )
 
     def scan(
@@ -410,7 +449,8 @@ class ProposalFile(Mapping[str, Proposals]):
         top : int, optional
             Give only each image's first boxes.
         regions : bool
-            Read the regions along with the boxes.
+            Read the regions along with the boxes, which is quicker if most are needed. Otherwise
+            they are read when a mask is asked for, so the file must still be there by then.
 
         Returns
         -------
@@ -422,7 +462,7 @@ class ProposalFile(Mapping[str, Proposals]):
         ...     [len(found) for found in file.scan(top=5)]
         [5]
         """
-        return map(self._proposals, self.records(indices, top, regions))
+        return self._scan(self._stream(indices, check_top(top), regions, BLOCK_BYTES))
 
     def records(
         self,
@@ -451,79 +491,150 @@ class ProposalFile(Mapping[str, Proposals]):
         ...     next(file.records()).name
         'trips/0001.jpg'
         """
-        starts = self._rows("images/start", slice(None))
-        boxes, scores = (
-            _Ahead(self, "boxes", 16, block_bytes),
-            _Ahead(self, "scores", 16, block_bytes),
-        )
-        regions = regions and self.config.regions
-        if regions:
-            spans = self._rows("regions/start", slice(None))
-            packed = _Ahead(self, "regions/data", 1, block_bytes)
-        columns = np.stack([self.column(key) for key in COLUMNS], axis=1)
-        for i in range(len(self)) if indices is None else indices:
-            first, end = starts[i : i + 2].tolist()
-            yield Record(
-                name=self.names[i],
-                error=self.errors[i],
-                boxes=boxes.rows(first, end)[:top].copy(),
-                scores=scores.rows(first, end)[:top].copy(),
-                regions=packed.rows(*spans[i : i + 2].tolist()).tobytes() if regions else b"",
-                **dict(zip(COLUMNS, columns[i].tolist(), strict=True)),
+        names, errors = self.names, self.errors
+        values = {key: self.column(key).item for key in COLUMNS}
+        return (
+            Record(
+                names[i], values["width"](i), values["height"](i), values["orientation"](i),
+                values["stamp"](i), values["digest"](i), values["offset"](i), errors[i],
+                boxes, scores, confidence, packed,
             )
-
-    def _proposals(self, record: Record) -> Proposals:
-        regions = None
-        if record.regions:
-            regions = partial(_decode, record.regions, str(self.path), len(record.boxes))
-        return Proposals(
-            record.boxes, record.scores, record.width, record.height, self.config, regions,
-            record.error,
+            for i, boxes, scores, confidence, packed in self._stream(
+                indices, check_top(top), regions, block_bytes
+            )
         )  # fmt: skip
 
-    def _rows(self, key: str, rows: int | slice) -> Any:
-        with self._reading():
-            if key not in self._datasets:
-                access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
-                access.set_chunk_cache(7, CACHE_BYTES, 1.0)
-                opened = h5py.h5d.open(self._file.id, key.encode(), access)
-                self._datasets[key] = h5py.Dataset(opened, readonly=True)
-            return self._datasets[key][rows]
+    def packed_regions(self, index: int) -> bytes:
+        """One image's regions as they are stored.
 
-    def _texts(self, key: str, rows: int | slice) -> Any:
-        stored = self._rows(key, rows)
-        return stored.decode() if isinstance(stored, bytes) else _decode_all(stored)
+        Parameters
+        ----------
+        index : int
+            The image's position in `names`.
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, KeyError, RuntimeError, ValueError) as error:
-            if not self._file:
-                raise SelsearchError(f"{self.path} is closed. Open it again.") from None
-            raise SelsearchError(f"{self.path} is damaged: {error}") from error
+        Returns
+        -------
+        bytes
+            Empty for an image that failed.
+
+        Examples
+        --------
+        >>> with open_proposals("proposals.h5") as file:
+        ...     file.packed_regions(0) == next(file.records()).regions
+        True
+        """
+        span = slice(*self._of_one("regions/data", index).tolist())
+        return self.datasets.rows("regions/data", span).tobytes()
+
+    def _scan(self, stream: Iterator[_Rows]) -> Iterator[Proposals]:
+        widths, heights, orientations = self.widths, self.heights, self.orientations
+        source = str(self.path)
+        for i, boxes, scores, confidence, packed in stream:
+            width, height, regions = widths.item(i), heights.item(i), None
+            if self.config.regions:
+                fetch = packed or partial(self._fetch_regions, i)
+                regions = _StoredRegions(fetch, source, width, height, len(boxes))
+            yield Proposals(
+                boxes, scores, width, height, self.config, regions,
+                error="" if len(boxes) else self.errors[i],
+                confidence=confidence, orientation=orientations.item(i),
+            )  # fmt: skip
+
+    def _stream(
+        self, indices: Iterable[int] | None, top: int | None, regions: bool, block_bytes: int
+    ) -> Iterator[_Rows]:
+        """Each image's position, boxes, scores, confidence and packed regions."""
+        ahead = partial(ReadAhead, self.datasets, most_rows=block_bytes // _BOX_BYTES)
+        starts, boxes, scores = self.starts("boxes"), ahead("boxes"), ahead("scores")
+        confidence = ahead("confidence") if self.has_confidence else None
+        packed = None
+        if regions and self.config.regions:
+            spans, packed = (
+                self.starts("regions/data"),
+                ahead("regions/data", most_rows=block_bytes),
+            )
+        for i in range(len(self)) if indices is None else map(self._position, indices):
+            first, end = starts.item(i), starts.item(i + 1)
+            yield (
+                i,
+                boxes.rows(first, end)[:top].copy(),
+                scores.rows(first, end)[:top].copy(),
+                confidence.rows(first, end)[:top].copy() if confidence else None,
+                packed.rows(spans.item(i), spans.item(i + 1)).tobytes() if packed else b"",
+            )
+
+    def _fetch_regions(self, index: int) -> bytes:
+        """`packed_regions`, also once the file is closed."""
+        if self._file:
+            return self.packed_regions(index)
+        with ProposalFile(self._absolute_path) as again:
+            if again._identity != self._identity:
+                raise SelsearchError(
+                    f"{self.path} was replaced after these boxes were read. Read them again."
+                )
+            return again.packed_regions(index)
+
+    def _position(self, index: int) -> int:
+        if not -self._length <= index < self._length:
+            raise IndexError(f"{self.path} has {self._length:,} images, so none is at {index}")
+        return operator.index(index) % self._length
+
+    def _of_one(self, key: str, index: int) -> Array:
+        """An image's value in a column, or its two starts. Many reads load the whole column."""
+        read, n_values = (self._starts, 2) if key in STARTS else (self._column, 1)
+        if self._reads * NAMES_PER_LOOKUP < len(self):
+            return read(key, index, index + 1)
+        if key not in self._columns:
+            self._columns[key] = read(key, 0, len(self))
+        return self._columns[key][index : index + n_values]
+
+    def _column(self, key: str, first: int, end: int) -> Array:
+        where, dtype = COLUMNS[key]
+        if key == "offset" and self.format_version == 1:
+            return np.zeros(end - first, dtype)
+        values = self.datasets.rows(where, slice(first, end))
+        if key in _RANGES and len(values):
+            least, most = _RANGES[key]
+            if values.min() < least or values.max() > most:
+                raise damaged(self.path, f"{where} is out of range")
+        return values
+
+    def _starts(self, key: str, first: int, end: int) -> Array:
+        starts = self.datasets.rows(STARTS[key], slice(first, end + 1))
+        n_rows = self.datasets.length(key)
+        if (
+            not 0 <= starts[0] <= (n_rows if first else 0)
+            or not (0 if end < len(self) else n_rows) <= starts[-1] <= n_rows
+            or (starts[1:] < starts[:-1]).any()
+        ):
+            raise damaged(self.path, f"{STARTS[key]} is out of order")
+        return starts
 
 
-_decode_all = np.frompyfunc(bytes.decode, 1, 1)
+def _identity(path: Path) -> tuple[int, int]:
+    """Files are replaced by renaming, never changed. A rerun touches the times of one it keeps."""
+    status = path.stat()
+    return status.st_ino, status.st_size
 
 
-def _decode(data: bytes, source: str, top: int) -> Regions:
-    from selsearch_cli.store.regions import decode_regions  # numba, which boxes do not need
+class _StoredRegions:
+    """Call it to get an image's regions. `packed` is their bytes, or a function that reads them."""
 
-    return decode_regions(data, source, top)
+    __slots__ = ("_image", "_packed", "_regions")
 
+    def __init__(self, packed: bytes | Callable[[], bytes], *image: Any) -> None:
+        self._packed, self._image = packed, image  # as `decode_regions` takes them
+        self._regions: Held | None = None
 
-class _Ahead:
-    """Reads a dataset in blocks, which grow while the requests follow each other closely."""
+    def __call__(self) -> Held:
+        from selsearch_cli.store.regions import decode_regions  # numba, which boxes do not need
 
-    def __init__(self, file: ProposalFile, key: str, row_bytes: int, block_bytes: int) -> None:
-        self._read, self._most = partial(file._rows, key), block_bytes // row_bytes
-        self._first, self._block = 0, self._read(slice(0, 0))
+        if self._regions is None:
+            self._regions = decode_regions(self._bytes(), *self._image)
+        return self._regions
 
-    def rows(self, first: int, end: int) -> Array:
-        held = len(self._block)
-        if first < self._first or end > self._first + held:
-            close = 0 <= first - self._first <= 2 * held
-            length = max(end - first, min(2 * held, self._most) if close else 0)
-            self._first, self._block = first, self._read(slice(first, first + length))
-        return self._block[first - self._first : end - self._first]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _StoredRegions, (self._bytes(), *self._image)
+
+    def _bytes(self) -> bytes:
+        return self._packed() if callable(self._packed) else self._packed

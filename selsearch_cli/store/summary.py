@@ -8,6 +8,7 @@ from typing import Any
 
 from selsearch_cli._support.files import size_of
 from selsearch_cli._support.text import count, in_units, printable, table
+from selsearch_cli.config import KEPT
 from selsearch_cli.parallel.outcome import Outcome
 from selsearch_cli.search.scaling import working_size
 from selsearch_cli.store.reader import ProposalFile
@@ -15,6 +16,7 @@ from selsearch_cli.store.reader import ProposalFile
 log = logging.getLogger(__name__)
 
 MOST_FAILURES_SHOWN = 20
+_REGIONS_STORED = {True: "stored", KEPT: "only the boxes' own masks", False: "not stored"}
 
 
 def summarise(file: ProposalFile) -> dict[str, Any]:
@@ -37,6 +39,7 @@ def summarise(file: ProposalFile) -> dict[str, Any]:
         "fewest_boxes": int(counts.min()) if len(counts) else 0,
         "most_boxes": int(counts.max(initial=0)),
         "regions": config.regions,
+        "confidence": file.has_confidence,
         "strategies": len(config.hierarchies),
         "preset": header.preset,
         "top": config.top,
@@ -44,6 +47,8 @@ def summarise(file: ProposalFile) -> dict[str, Any]:
         "rank": config.rank,
         "uses_box_labels": config.rank == "learned",
         "model_sha256": header.model_digest or None,
+        "backbone": header.backbone or None,
+        "backbone_revision": header.backbone_revision or None,
         "config": config.as_dict(),
         "failures": file.failures,
     }
@@ -51,7 +56,7 @@ def summarise(file: ProposalFile) -> dict[str, Any]:
 
 def describe(file: ProposalFile) -> Outcome:
     """What `selsearch info` prints."""
-    facts = summarise(file)
+    facts, header = summarise(file), file.header
     labels = "uses no box labels"
     if facts["uses_box_labels"]:
         labels = f"a model trained on box labels, SHA-256 {facts['model_sha256']}"
@@ -62,8 +67,10 @@ def describe(file: ProposalFile) -> Outcome:
         "Shard": facts["shard"],
         "Images": "{images:,} ({failed:,} failed, {reduced:,} reduced for the search)",
         "Boxes": "{boxes:,} ({boxes_per_image:,.1f} per image, {fewest_boxes:,} to {most_boxes:,})",
-        "Regions": "stored" if facts["regions"] else "not stored",
+        "Regions": _REGIONS_STORED[facts["regions"]],
+        "Confidence": "stored" if facts["confidence"] else "none",
         "Order": f"{facts['rank']} ({labels})",
+        "Backbone": header.backbone and f"{header.backbone} at {header.backbone_revision}",
         "Strategies": str(facts["strategies"]),
     }
     for key in ("Made by", "Images", "Boxes"):

@@ -1,7 +1,6 @@
 """Pictures of one image's proposals. `image` is always its (h, w, 3) pixels at full size."""
 
 import logging
-from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -39,9 +38,9 @@ def masks_picture(image: Array, found: Proposals) -> Image.Image:
     if not 0 < len(found) <= MOST_MASKS:
         raise UsageError(f"A picture holds 1 to {MOST_MASKS} masks, not {len(found):,}. Use --top.")
     plain = Canvas(image, 320 if len(found) <= 36 else 160)
-    small = replace(found, width=plain.picture.width, height=plain.picture.height)
+    masks = found.masks((plain.picture.height, plain.picture.width))
     panels = [
-        plain.copy().mask(small.mask(rank), dim=True).boxes(box, colours=colour(1)).picture
+        plain.copy().mask(masks[rank], dim=True).boxes(box, colours=colour(1)).picture
         for rank, box in enumerate(found.boxes)
     ]
     return contact_sheet(panels, [str(rank) for rank in range(len(found))])
@@ -50,7 +49,8 @@ def masks_picture(image: Array, found: Proposals) -> Image.Image:
 def levels_picture(image: Array, found: Proposals, index: int) -> Image.Image:
     """Hierarchy `index` from fine to coarse: its regions, and below, the largest ones' boxes."""
     hierarchy = found.regions.hierarchies[index]
-    plain = Canvas(np.asarray(Canvas(image, SMALLEST_SIDE).picture))
+    x0, y0, x1, y1 = found.regions.window(hierarchy.segmentation, found.width, found.height)
+    plain = Canvas(np.asarray(Canvas(image[y0:y1, x0:x1], SMALLEST_SIDE).picture))
     leaves = at_full_size(found.regions.labels[hierarchy.segmentation], *plain.picture.size)
     n_leaves = hierarchy.n_leaves
     steps = np.geomspace(n_leaves, min(4, max(1, n_leaves // 2)), 1 if hierarchy.flat else LEVELS)

@@ -11,10 +11,7 @@ from pycocotools.cocoeval import COCOeval
 from stored import store_proposals
 
 from selsearch_cli import Proposals, load_config, propose
-from selsearch_cli.annotations.base import Masks
 from selsearch_cli.evaluation import metrics
-from selsearch_cli.evaluation.regions import count_distinct, object_masks, region_overlaps
-from selsearch_cli.search.regions import at_full_size
 
 MISS = [190, 90, 200, 100]
 
@@ -188,32 +185,6 @@ def test_one_box_serves_two_objects_unlike_in_pycocotools(evaluate, tmp_path):
     boxes = {"a.jpg": [[0, 0, 50, 50]]}
     assert evaluate(stored(tmp_path / "a.h5", boxes), "--coco", coco)["ar"]["10"] == 1
     assert pycocotools_ar(coco, boxes)[0][0] == 0.5
-
-
-@pytest.mark.parametrize("scale", [1, 0.37])
-def test_region_overlaps_against_drawn_masks(scale):
-    rng = np.random.default_rng(0)
-    image = rng.integers(0, 256, (6, 8, 3), np.uint8).repeat(7, 0).repeat(7, 1)
-    group = {"colour_spaces": "RGB", "similarities": ["CTSF", "F", "flat"], "k": [20, 60]}
-    regions = propose(image, {"strategies": [group | {"scale": scale}]}).regions
-    void = rng.random((42, 56)) < 0.1
-    truth = np.zeros((3, 42, 56), bool)
-    truth[0, 3:20, 30:], truth[1, 10:, :35], truth[2] = True, True, rng.random((42, 56)) < 0.5
-    truth &= ~void
-    masks = object_masks(Masks(iter([None, *truth, void]), void), np.arange(5) < 4)
-    assert masks.indices.tolist() == [1, 2, 3]
-    drawn = np.array(
-        [
-            at_full_size(tree.leaves_under(node)[regions.labels[tree.segmentation]], 56, 42)
-            for tree in regions.hierarchies
-            for node in tree.proposed_nodes()
-        ]
-    )
-    expected = [(drawn & one).sum((1, 2)) / ((drawn | one) & ~void).sum((1, 2)) for one in truth]
-    scored = region_overlaps(regions, masks, 56, 42)
-    nodes = scored.proposed(range(6))
-    assert np.array_equal(scored.overlaps[:, nodes], expected)
-    assert count_distinct(scored.keys[nodes]) == len({mask.tobytes() for mask in drawn})
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import oracles
 import pytest
+from plain_masks import leaves_under
 from scenes import random_boxes, red_among_others, scene
 
 from selsearch_cli import SelsearchError, load_config, propose
@@ -46,7 +47,7 @@ def test_position_votes_follow_their_formula(forest):
         of_nodes = {}
         for i in np.flatnonzero(candidates.box_of == box):
             hierarchy, node = forest.trees[candidates.nodes[i, 0]].hierarchy, candidates.nodes[i, 1]
-            share = hierarchy.leaves_under(node)[forest.labels[hierarchy.segmentation]].mean()
+            share = leaves_under(hierarchy, node)[forest.labels[hierarchy.segmentation]].mean()
             fill, n = share * 200 * 150 / ((x1 - x0) * (y1 - y0)), hierarchy.n_leaves
             of_nodes[i] = fill / n / (2 * n - 1 - node) if node >= n else 0.2 * fill / n / n
         borders = [x0 == 0, y0 == 0, x1 == 200, y1 == 150]

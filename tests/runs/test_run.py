@@ -227,7 +227,7 @@ def test_dropping_images_needs_prune(go, images, searched, by_list):
         (["--seed", 1], "seed: 0, not 1"),
         (["--top", 5], "top: none, not 5"),
         (["--rank", "consensus"], "rank: paper, not consensus"),
-        (["--no-regions"], "regions: true, not false"),
+        (["--no-regions"], "regions: all, not none"),
         (["--full-resolution"], "max_megapixels: 0.41, not none"),
         (["--shard", "0/1"], "shard: none, not 0/1"),
         (["-c", "fast"], "strategies: preset single, not fast"),

@@ -8,6 +8,7 @@ import numpy as np
 import oracles
 import pytest
 from PIL import Image
+from plain_masks import leaves_under
 from scenes import one_group, scene
 
 from selsearch_cli import SelsearchError, load_config, propose
@@ -41,7 +42,7 @@ def test_n_regions_make_a_tree_of_2n_minus_1_nodes(preset):
         n = regions.labels[hierarchy.segmentation].max() + 1
         assert sorted(hierarchy.merges.ravel()) == list(range(2 * n - 2))
         assert (hierarchy.merges[:, 0] < hierarchy.merges[:, 1]).all()
-        assert hierarchy.leaves_under(2 * n - 2).all()
+        assert leaves_under(hierarchy, 2 * n - 2).all()
 
 
 @pytest.mark.parametrize("colour_space", ["RGB", "I", "Lab", "rgI", "HSV", "rgb", "C", "H"])

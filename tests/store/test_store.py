@@ -2,8 +2,8 @@
 
 import multiprocessing
 import pickle
-import zlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -12,6 +12,7 @@ import pytest
 from stored import store_proposals
 
 from selsearch_cli import Proposals, SelsearchError, load_config, open_proposals, propose
+from selsearch_cli.errors import UsageError
 from selsearch_cli.sources.names import to_name, to_path
 from selsearch_cli.store.labels import decode_labels, encode_labels
 from selsearch_cli.store.layout import Header, Record
@@ -62,7 +63,7 @@ def label_maps():
 def test_label_maps_follow_the_documented_code():
     for labels in label_maps():
         coded = encode_labels(labels)
-        np.testing.assert_array_equal(decode_labels(*coded, *labels.shape), labels)
+        np.testing.assert_array_equal(decode_labels(*coded, *labels.shape)[0], labels)
         np.testing.assert_array_equal(documented_decoder(*coded, *labels.shape), labels)
 
 
@@ -75,20 +76,11 @@ def test_regions_come_back_exactly():
     }
     regions = propose(blocks(1), {"strategies": strategies}).regions
     regions = replace(regions, pixel_hash=2**64 - 1)
-    back = decode_regions(encode_regions(regions), "file")
+    back = decode_regions(encode_regions(regions), "file", 80, 60, len(regions.nodes))
     assert back.pixel_hash == regions.pixel_hash
     np.testing.assert_equal(list(back.labels), list(regions.labels))
-    np.testing.assert_equal(back.hierarchies, list(regions.hierarchies))
+    np.testing.assert_equal(list(back.hierarchies), list(regions.hierarchies))
     np.testing.assert_array_equal(back.nodes, regions.nodes)
-
-
-def test_damaged_regions_are_an_error():
-    data = encode_regions(propose(blocks(1), "single").regions)
-    for damaged in (data[:-9], zlib.compress(zlib.decompress(data)[:-9])):
-        with pytest.raises(SelsearchError, match=r"out\.h5: the regions are damaged"):
-            decode_regions(damaged, "out.h5")
-    with pytest.raises(ValueError, match="do not fit"):
-        decode_labels(np.array([255]), np.array([]), 2, 2)
 
 
 @pytest.fixture(scope="module")
@@ -100,9 +92,10 @@ def many(tmp_path_factory):
         n = 90_000 if i == 5 else random.choice([0, 3, 150])
         records.append(
             Record(
-                f"é {i:04}.jpg", 70_000, i + 1, error="" if n else "broken",
+                f"é {i:04}.jpg", 70_000, i + 1, offset=i << 40, error="" if n else "broken",
                 boxes=random.integers(0, 70_000, (n, 4), np.int32),
                 scores=random.random(n, np.float32), regions=random.bytes(n * 5),
+                confidence=random.integers(0, 256, n, np.uint8),
             )
         )  # fmt: skip
     path = tmp_path_factory.mktemp("store") / "many.h5"
@@ -187,17 +180,63 @@ def test_proposals_outlive_their_file_and_pickle(tmp_path):
     assert len(first.regions.nodes) == 3
 
 
-def test_damage_to_the_boxes_is_an_error(many, tmp_path):
-    with h5py.File(many[0]) as file:
-        offset = file["boxes"].id.get_chunk_info(1).byte_offset
-    data = bytearray(many[0].read_bytes())
-    data[offset + 500] ^= 1
-    (tmp_path / "bad.h5").write_bytes(data)
-    with (
-        open_proposals(tmp_path / "bad.h5") as file,
-        pytest.raises(SelsearchError, match="damaged"),
-    ):
-        file.read(5)
+@pytest.mark.parametrize("top", [-1, 1.5, "all"])
+def test_a_wrong_top_is_a_usage_error(many, top):
+    with open_proposals(many[0]) as file:
+        for call in (partial(file.read, 0), file.scan, file.records):
+            with pytest.raises(UsageError, match="'top' is"):
+                call(top=top)
+
+
+def test_positions_count_from_the_end_too_but_not_past_it(many):
+    with open_proposals(many[0]) as file:
+        assert file.read(-1).height == next(file.scan([-1])).height == 3000
+        for call in (file.read, lambda index: next(file.scan([index]))):
+            with pytest.raises(IndexError, match="3,000 images"):
+                call(3000)
+
+
+def test_scanned_boxes_have_their_masks_until_the_file_is_replaced(tmp_path):
+    found = {name: propose(blocks(seed), "single") for seed, name in enumerate("abcd")}
+    store_proposals(tmp_path / "p.h5", found)
+    with open_proposals(tmp_path / "p.h5") as file:
+        first, second, third, fourth = file.scan()
+        assert np.array_equal(first.masks(), found["a"].masks())
+    assert np.array_equal(second.masks(), found["b"].masks())
+    third = pickle.loads(pickle.dumps(third))
+    store_proposals(tmp_path / "p.h5", {"a": found["d"]})
+    assert np.array_equal(third.masks(), found["c"].masks())
+    with pytest.raises(SelsearchError, match="was replaced"):
+        fourth.mask(0)
+
+
+def test_confidence_is_stored_exactly_or_not_at_all(tmp_path):
+    plain = replace(propose(blocks(1), "single"), confidence=None)
+    sure = replace(plain, confidence=np.linspace(1, 0, len(plain)))
+    store_proposals(tmp_path / "p.h5", {"a": replace(plain[:0], error="bad"), "b": sure})
+    with open_proposals(tmp_path / "p.h5") as file, h5py.File(tmp_path / "p.h5") as bare:
+        for back in (file["b"], list(file.scan())[1]):
+            assert np.array_equal(back.confidence, sure.confidence)
+        assert np.array_equal(file.read(1, top=3).confidence, sure.confidence[:3])
+        assert np.allclose(bare["confidence"][:] / 255, sure.confidence)
+    store_proposals(tmp_path / "p.h5", {"a": plain, "b": sure})
+    with open_proposals(tmp_path / "p.h5") as file:
+        assert not file.has_confidence and file["b"].confidence is None
+
+
+def test_the_header_comes_back_and_plain_h5py_sees_its_texts_as_str(tmp_path):
+    header = Header(load_config("fast"), "s3://é/b", backbone="a/net", backbone_revision="12ab")
+    write_records(tmp_path / "p.h5", header, [])
+    with open_proposals(tmp_path / "p.h5") as file, h5py.File(tmp_path / "p.h5") as bare:
+        assert (file.header, file.names, list(file.scan())) == (header, [], [])
+        assert (bare.attrs["rank"], bare.attrs["image_folder"]) == ("paper", "s3://é/b")
+    with h5py.File(tmp_path / "p.h5", "r+") as bare:
+        bare.attrs["image_folder"] = "/moved"
+    with open_proposals(tmp_path / "p.h5") as file:
+        assert file.header == replace(header, folder="/moved")
+    assert replace(header, backbone_revision="9").differences(header) == [
+        "backbone revision: 9, not 12ab"
+    ]
 
 
 def test_no_two_files_share_a_name():
@@ -222,4 +261,4 @@ def test_a_file_of_the_first_format_still_opens():
     expected[10:40, 20:70] = True
     expected[11:39, 21:69] = False  # smoothing made the rim a region of its own
     np.testing.assert_array_equal(found.mask(index), expected)
-    assert found.scores[:2].tolist() == [1, 0.5]
+    assert found.scores[:2].tolist() == [1, 0.5] and found.confidence is None
