@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from selsearch_cli.proposals import Proposals as Proposals
     from selsearch_cli.ranking.learned.training import train_ranker as train_ranker
     from selsearch_cli.runs.merge import merge as merge
+    from selsearch_cli.runs.own_results import write_proposals as write_proposals
     from selsearch_cli.runs.run import run as run
     from selsearch_cli.sources.listing import list_images as list_images
     from selsearch_cli.store.reader import ProposalFile as ProposalFile
@@ -49,6 +50,7 @@ _HOMES = {
     "show": "view.show",
     "train_ranker": "ranking.learned.training",
     "tune": "tuning.tune",
+    "write_proposals": "runs.own_results",
 }
 __all__ = list(_HOMES)
 
