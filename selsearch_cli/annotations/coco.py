@@ -1,150 +1,194 @@
 """COCO JSON files, with boxes and polygon or run-length masks, or with images alone."""
 
 import json
-import math
-import warnings
-from collections import Counter
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as run_lengths
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli._support.image_formats import MAX_PIXELS
-from selsearch_cli.annotations.base import AnnotatedImage, Annotations, Masks
+from selsearch_cli.annotations import shapes
+from selsearch_cli.annotations.base import (
+    AnnotatedImage,
+    AnnotatedObject,
+    Annotations,
+    Mask,
+    Masks,
+    cause_of,
+)
+from selsearch_cli.annotations.frames import DISPLAYED, is_same_size
+from selsearch_cli.annotations.omissions import NO_IMAGE, UNUSABLE, Omission
 from selsearch_cli.errors import MALFORMED, SelsearchError, UsageError
+from selsearch_cli.sources.folder import Folder
+
+_NAME_OF_2014 = re.compile(r"COCO_[a-z]+2014_\d{12}\.jpg")
+_PROBES = 5  # images that are looked for in a folder
 
 
 class CocoAnnotations(Annotations):
-    ignored_as = "crowd"
-
     def __init__(self, path: Path, split: str | None = None) -> None:
         if split:
             raise UsageError(f"{path} holds one split, so leave out --split.")
         self.path = path
-        with self._explained("the file"):
+        self.omissions: list[Omission] = []
+        try:
             content = json.loads(path.read_bytes())
             if not isinstance(content, dict) or not content.get("images"):
                 raise ValueError("it lists no 'images'. Give annotations, not results")
-        with self._explained("an image"):
-            images = content["images"]
-            self.ids = [_id(image["id"]) for image in images]
-            self.names = [_file_name(image) for image in images]
-            self._sizes = [
-                (round(float(image.get("width") or 0)), round(float(image.get("height") or 0)))
-                for image in images
-            ]
-            # Tools mix 7 and "7".
-            self._objects: dict[str, list[Any]] = {str(id): [] for id in self.ids}
-            if len(self._objects) < len(self.ids):
-                repeated = Counter(map(str, self.ids)).most_common(1)[0][0]
-                raise ValueError(f"its id {repeated} is also another image's")
-        with self._explained("a category"):
-            listed = content.get("categories") or []
-            self.category_ids = [_id(one["id"]) for one in listed]
-            self._classes = {str(_id(one["id"])): str(one["name"]).strip() for one in listed}
-        with self._explained("an annotation"):
-            annotations = content.get("annotations") or []
-            # A subset is often made by shortening the list of images alone.
-            for one in annotations:
-                self._objects.get(str(_id(one["image_id"])), []).append(one)
-            if annotations and all(
-                max(map(float, one.get("bbox") or [2])) <= 1 for one in annotations
-            ):
-                raise ValueError("every 'bbox' lies within 0 to 1. Give x, y, w, h in pixels")
+            self._read_images(content["images"])
+            self._read_categories(content.get("categories") or [])
+            self._sort_annotations(content.get("annotations") or [])
+        except MALFORMED as error:
+            raise SelsearchError(f"{path} is not usable COCO JSON: {cause_of(error)}.") from error
+        info = content.get("info")
+        self._by_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
+        self.makers_frame = DISPLAYED if self._by_label_studio else None
 
     def __getitem__(self, index: int) -> AnnotatedImage:
-        objects = self._objects[str(self.ids[index])]
-        with self._explained(f"an annotation of {self.names[index]}"):
-            boxes = np.array([self._box(one, index) for one in objects]).reshape(-1, 4)
-            categories = [str(_id(one["category_id"])) for one in objects]
-            crowd = np.array([_is_crowd(one.get("iscrowd")) for one in objects], bool)
-            stated = np.array([one.get("area") or 0 for one in objects], np.float64)
-        classes = tuple(self._classes.get(category, category) for category in categories)
-        return AnnotatedImage(
-            index, self.names[index], *self._sizes[index], boxes, classes, crowd, stated
+        size, key = self._sizes[index], str(self.ids[index])
+        records = ((one.get("id", n), one) for n, one in enumerate(self._objects[key], 1))
+        place = f"{self.path}, {self.names[index]}"
+        image = self._collected(
+            index, size, records, partial(self._object, size), f"{place}, annotation"
         )
+        if key in self._shared_ids:
+            return image.left_out(UNUSABLE, f"{place}: its id {key} is also another image's")
+        return image
 
     def stated_size(self, index: int) -> tuple[int, int]:
         return self._sizes[index]
 
     def masks(self, image: AnnotatedImage) -> Masks | None:
-        objects = self._objects[str(self.ids[image.index])]
-        if objects and not any(one.get("segmentation") for one in objects):
-            return None
-        return Masks((self._mask(one, image.index) for one in objects), None)
+        def draw(number: int) -> Mask | None:
+            size = image.width, image.height
+            scale = np.divide(size, self._sizes[image.index]) if image.relative[number] else 1
+            return _mask(image.outlines[number], size, scale)
 
-    def _box(self, annotation: Any, index: int) -> list[float]:
-        given = annotation.get("bbox")
-        if not given and (encoded := self._encoded_mask(annotation, index)):
-            given = run_lengths.toBbox(encoded).tolist()
-        if not isinstance(given, list) or len(given) != 4:
+        return shapes.masks_of(image, draw, f"{self.path}, {image.name}")
+
+    @cached_property
+    def image_folder(self) -> Folder | None:  # type: ignore[override]
+        """Beside the file as Roboflow and Label Studio put them, or as COCO and CVAT do."""
+        here, subset = self.path.absolute().parent, self.path.stem.rpartition("_")[2]
+        places = [here, here / "images", here / subset]
+        if here.name.lower() == "annotations":
+            places += [here.parent / one for one in (subset, f"images/{subset}", "images", "")]
+        probes = self.names[:: 1 + len(self) // _PROBES]
+        for folder in map(Folder.at, places):
+            with suppress(SelsearchError, ValueError):
+                if any(map(folder.find, probes)):
+                    return folder
+        return None
+
+    def files(self) -> Iterator[Path | str]:
+        """It walks no folder, as the one that holds the file may hold much else."""
+        yield self.path
+        if self.image_folder:
+            yield from map(self.image_folder.locate, self.names)
+
+    def _read_images(self, images: list[Any]) -> None:
+        rows = []
+        for number, image in enumerate(images, 1):
+            try:
+                size = round(float(image.get("width") or 0)), round(float(image.get("height") or 0))
+                rows.append((read_id(image["id"]), *_file_names(image), size))
+            except MALFORMED as error:
+                note = f"{self.path}, image {number}: {cause_of(error)}"
+                self.omissions.append(Omission(UNUSABLE, 0, note, whole_image=True))
+        if len(self.omissions) > len(rows):
+            raise ValueError(f"most images cannot be used, as in {self.omissions[0].note}")
+        self.ids, self.names, self.other_names, self._sizes = map(list, zip(*rows, strict=True))
+        first_names: dict[str, str] = {}  # by id as text, since tools mix 7 and "7"
+        self._shared_ids = {
+            key
+            for key, name in zip(map(str, self.ids), self.names, strict=True)
+            if first_names.setdefault(key, name) != name
+        }
+        self._objects: dict[str, list[Any]] = {key: [] for key in first_names}
+
+    def _read_categories(self, categories: list[Any]) -> None:
+        self.category_ids, self.class_names = [], {}
+        for one in categories:
+            with suppress(*MALFORMED):  # its objects then go by its id
+                self.category_ids.append(category := read_id(one["id"]))
+                self.class_names[str(category)] = str(one["name"]).strip()
+
+    def _sort_annotations(self, annotations: list[Any]) -> None:
+        strays: list[Any] = []  # a subset is often made by shortening the list of images alone
+        n_unusable = 0
+        for number, one in enumerate(annotations, 1):
+            try:
+                self._objects.get(str(read_id(one["image_id"])), strays).append(one)
+            except MALFORMED as error:
+                note = f"{self.path}, annotation number {number}: {cause_of(error)}"
+                self.omissions.append(Omission(UNUSABLE, 1, note))
+                n_unusable += 1
+        if 2 * n_unusable > len(annotations):
+            raise ValueError(f"most annotations cannot be used, as in {self.omissions[-1].note}")
+        self.omissions.append(Omission(NO_IMAGE, len(strays)))
+        if annotations and all(map(_is_in_shares, annotations)):
+            raise ValueError("every 'bbox' lies within 0 to 1. Give x, y, w, h in pixels")
+
+    def _object(self, size: tuple[int, int], _number: Any, record: Any) -> AnnotatedObject:
+        outline, given = record.get("segmentation") or None, record.get("bbox")
+        box: Any
+        if not given and outline and (mask := _mask(outline, size)):
+            box = shapes.bounds_of(mask)
+        elif isinstance(given, list) and len(given) == 4:
+            x, y, width, height = map(float, given)
+            # A box that was dragged leftwards or upwards has a negative side.
+            box = x + min(width, 0), y + min(height, 0), x + max(width, 0), y + max(height, 0)
+            if not outline and isinstance(attributes := record.get("attributes"), dict):
+                box = shapes.rotated_bounds(box, float(attributes.get("rotation") or 0), size)
+        else:
             raise ValueError("its 'bbox' is not x, y, w, h")
-        x, y, width, height = map(float, given)
-        if not math.isfinite(x + y + width + height):
-            raise ValueError(f"its 'bbox' is {given}")
-        # A box that was dragged leftwards or upwards has a negative side.
-        return [x + min(width, 0), y + min(height, 0), x + max(width, 0), y + max(height, 0)]
-
-    def _mask(self, annotation: Any, index: int) -> Array | None:
-        with self._explained(f"a mask of {self.names[index]}"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools' own, on NumPy 2
-            encoded = self._encoded_mask(annotation, index)
-            return run_lengths.decode(encoded).view(bool) if encoded else None
-
-    def _encoded_mask(self, annotation: Any, index: int) -> Any:
-        given = annotation.get("segmentation")
-        if not given:
-            return None
-        width, height = self._sizes[index]
-        if min(width, height) <= 0 or width * height > MAX_PIXELS:
-            raise ValueError(f"masks need the image's true size, not {width}×{height}")
-        if isinstance(given, dict):
-            if given["size"] != [height, width]:
-                raise ValueError(f"its 'size' is {given['size']}, not [{height}, {width}]")
-            if isinstance(given["counts"], str):
-                return given
-            if sum(given["counts"]) != width * height:
-                raise ValueError("its 'counts' do not add up to the image's area")
-            return run_lengths.frPyObjects(given, height, width)
-        polygons = given if isinstance(given[0], list) else [given]
-        outlines = [np.array(polygon, np.float64).ravel() for polygon in polygons]
-        outlines = [outline for outline in outlines if len(outline) >= 6]
-        # pycocotools walks each edge in memory, so a stray vertex could exhaust it.
-        if not all((abs(outline) <= 10 * max(width, height)).all() for outline in outlines):
-            raise ValueError("a polygon has a point far outside the image")
-        if not outlines:
-            return None
-        return run_lengths.merge(run_lengths.frPyObjects(outlines, height, width))
-
-    @contextmanager
-    def _explained(self, part: str) -> Iterator[None]:
-        try:
-            yield
-        except MALFORMED as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else error
-            raise SelsearchError(
-                f"{self.path} is not usable COCO JSON. In {part}: {cause}."
-            ) from error
+        # Label Studio multiplies a polygon's shares of the displayed image by the size that it
+        # states, which may be the stored one.
+        relative = self._by_label_studio and isinstance(outline, list) and all(size)
+        return AnnotatedObject(
+            np.divide(box, size * 2) if relative else box,
+            self.class_of(read_id(record["category_id"])),
+            bool(int(record.get("iscrowd") or 0)),
+            float(record.get("area") or 0),
+            outline,
+            relative,
+        )
 
 
-def _id(given: Any) -> int | str:
-    """A file that passed through a data frame has 7.0 for 7."""
+def read_id(given: Any) -> int | str:
+    """An id in COCO JSON. A file that passed through a data frame has 7.0 for 7."""
+    if isinstance(given, int | str):
+        return given
     if isinstance(given, float) and given.is_integer():
         return int(given)
-    if not isinstance(given, int | str):
-        raise ValueError(f"the id {given!r} is neither a whole number nor text")
-    return given
+    raise ValueError(f"the id {given!r} is neither a whole number nor text")
 
 
-def _file_name(image: Any) -> str:
-    if "file_name" not in image and "coco_url" in image:  # as in LVIS
-        return "/".join(image["coco_url"].split("/")[-2:])
-    return str(image["file_name"])
+def _file_names(image: Any) -> tuple[str, str]:
+    """An image's name, and another. LVIS 1.0 has only a URL. Version 0.5 has the name of 2014
+    too, though its images are those of 2017."""
+    in_url = "/".join(str(image.get("coco_url") or "").split("/")[-2:])
+    name = in_url if in_url and "file_name" not in image else str(image["file_name"])
+    return name, in_url if in_url and _NAME_OF_2014.fullmatch(name) else name
 
 
-def _is_crowd(flag: Any) -> bool:
-    return bool(int(flag or 0))
+def _is_in_shares(annotation: Any) -> bool:
+    with suppress(*MALFORMED):
+        return max(map(float, annotation["bbox"])) <= 1
+    return False
+
+
+def _mask(outline: Any, size: tuple[int, int], scale: Array | float = 1) -> Mask | None:
+    if isinstance(outline, dict):
+        height, width = map(int, outline["size"])
+        if all(size) and not is_same_size((width, height), size):
+            raise ValueError(f"its 'size' is {outline['size']}, not {list(size[::-1])}")
+        return shapes.run_length_mask(outline["counts"], width, height)
+    polygons = outline if isinstance(outline[0], list) else [outline]
+    numbers = [np.array(polygon, np.float64).ravel() for polygon in polygons]
+    points = [one[: len(one) // 2 * 2].reshape(-1, 2) * scale for one in numbers]
+    return shapes.polygon_mask(points, *size)

@@ -7,7 +7,8 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.annotations.base import AnnotatedImage, Annotations
-from selsearch_cli.annotations.pairing import check_size, pair
+from selsearch_cli.annotations.omissions import LeftOut
+from selsearch_cli.annotations.pairing import joined, pair_all, pair_chosen
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.source import SourceImage
@@ -18,11 +19,10 @@ FEWEST_IMAGES = 5
 
 
 class Example(NamedTuple):
-    """An image, its objects, and the name of the annotations that they come from."""
+    """An image, and its objects as it is displayed."""
 
     image: SourceImage
     objects: AnnotatedImage
-    origin: str
 
     def __str__(self) -> str:
         return str(self.image)
@@ -31,32 +31,44 @@ class Example(NamedTuple):
         return self.checked(self.image.pixels())
 
     def checked(self, pixels: Array) -> Array:
-        check_size(self.objects, pixels.shape[1], pixels.shape[0], self.origin)
+        """An image whose record cannot be used fails, or it would pass for one without objects."""
+        if self.objects.problem:
+            raise SelsearchError(f"{self.objects.problem}.")
         return pixels
+
+
+class Drawn(NamedTuple):
+    """Examples to learn from, those held out, and what was left out of the images looked at."""
+
+    training: Sequence[Example]
+    held_out: Sequence[Example]
+    left_out: LeftOut
 
 
 def all_examples(images: Listing | None, annotations: Annotations) -> list[Example]:
     """Every annotated image, in the annotations' order. By default they say where it lies."""
     images = images or annotations.images()
-    pairs = pair(images, annotations, every=True).items()
-    return [Example(images[place], annotations[index], str(annotations)) for index, place in pairs]
+    pairing = pair_all(images, annotations)
+    return [Example(images[pairing.positions[one.index]], one) for one in pairing]
 
 
-def draw_examples(
-    images: Listing, annotations: Annotations, most: int, seed: int, include_ignored: bool
-) -> tuple[Sequence[Example], Sequence[Example]]:
-    """Up to `most` images that have objects: those to learn from, and those held out."""
-    indices = {position: index for index, position in pair(images, annotations).items()}
+def draw_examples(images: Listing, annotations: Annotations, most: int, seed: int) -> Drawn:
+    """Up to `most` images that have objects, at random."""
+    pairing, left_out = pair_chosen(images, annotations), LeftOut(annotations)
     examples: list[Example] = []
-    for position in np.random.default_rng(seed).permutation(len(images)):
-        if position in indices and len(examples) < most:
-            objects = annotations[indices[position]].counted(include_ignored)
-            if len(objects.boxes):
-                examples.append(Example(images[position], objects, str(annotations)))
+    for position in np.random.default_rng(seed).permutation(len(images)).tolist():
+        if len(examples) == most:
+            break
+        records = pairing.records_of(position)
+        for record in records:
+            left_out.add(record)
+        if records and len((objects := joined(records).counted()).boxes):
+            examples.append(Example(images[position], objects))
+    left_out.checked()
     if len(examples) < FEWEST_IMAGES:
         raise SelsearchError(
             f"Only {len(examples)} images in {images} have objects in {annotations}. "
-            f"At least {FEWEST_IMAGES} are needed, and a few hundred are better."
+            f"At least {FEWEST_IMAGES} are needed, and a few hundred are better. {left_out}"
         )
     n_held_out = min(round(HELD_OUT_SHARE * len(examples)), MOST_HELD_OUT)
-    return examples[n_held_out:], examples[:n_held_out]
+    return Drawn(examples[n_held_out:], examples[:n_held_out], left_out)

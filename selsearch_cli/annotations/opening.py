@@ -21,23 +21,38 @@ class Format(NamedTuple):
 FORMATS = {
     "voc": Format("VocAnnotations", "DIR", "a PASCAL VOC folder"),
     "coco": Format("CocoAnnotations", "FILE", "a COCO JSON file"),
+    "yolo": Format("YoloAnnotations", "FILE|DIR", "a YOLO data.yaml or a Darknet folder"),
 }
+FRAMES = ("displayed", "stored")
 
 
-def open_annotations(*, split: str | None = None, **paths: str | Path | None) -> "Annotations":
+def open_annotations(
+    *,
+    split: str | None = None,
+    frame: str | None = None,
+    include_ignored: bool = False,
+    **paths: str | Path | None,
+) -> "Annotations":
     """Open annotated objects, for any function that takes `annotations`.
 
     Parameters
     ----------
     split : str, optional
         Only this list of the images, such as "val".
+    frame : {"displayed", "stored"}, optional
+        Whether images that EXIF turns were annotated after or before the turn. By default the
+        boxes tell.
+    include_ignored : bool
+        Count difficult and crowd objects like the others.
     **paths
-        Exactly one of ``voc`` (a folder) and ``coco`` (a JSON file).
+        Exactly one of ``voc`` (a folder), ``coco`` (a JSON file) and ``yolo`` (a data.yaml or a
+        folder).
 
     Returns
     -------
     Annotations
-        A sequence of annotated images, each with (n, 4) ``boxes`` and n ``classes``.
+        A sequence of annotated images, each with (n, 4) ``boxes`` and n ``classes``. They are
+        as the files state them, so YOLO's boxes are in shares of the image's sides.
 
     Examples
     --------
@@ -51,4 +66,9 @@ def open_annotations(*, split: str | None = None, **paths: str | Path | None) ->
     ((name, path),) = given
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder. Give {FORMATS[name].description}.")
-    return getattr(import_module(f"{__package__}.{name}"), FORMATS[name].reader)(path, split)
+    if frame not in (None, *FRAMES):
+        raise UsageError(f"The frame is {frame!r}; use {' or '.join(FRAMES)}.")
+    annotations = getattr(import_module(f"{__package__}.{name}"), FORMATS[name].reader)(path, split)
+    annotations.split, annotations.frame = split, frame
+    annotations.include_ignored = include_ignored
+    return annotations

@@ -1,21 +1,46 @@
-"""Pairing images with their annotations: by name, checked by size, and in the right frame."""
+"""Pairing images with their annotations: by name, checked by size, and in the displayed frame.
+
+Every command takes its objects from a `Pairing`, so that all follow one rule.
+"""
 
 import logging
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.annotations.base import AnnotatedImage, Annotations
-from selsearch_cli.errors import SelsearchError
-from selsearch_cli.sources.matching import NamedImages, find_entries
+from selsearch_cli._support.text import count
+from selsearch_cli.annotations.base import AnnotatedImage, Annotations, Mask, Masks, cause_of
+from selsearch_cli.annotations.frames import (
+    COMPARED_BOXES,
+    DISPLAYED,
+    STORED,
+    Geometry,
+    Turned,
+    decide_frames,
+    is_same_size,
+)
+from selsearch_cli.annotations.omissions import OTHER_SIZE, UNUSABLE, Omission
+from selsearch_cli.annotations.opening import FRAMES
+from selsearch_cli.errors import MALFORMED, SelsearchError
+from selsearch_cli.images.geometry import read_geometry
+from selsearch_cli.sources.listing import Listing
+from selsearch_cli.sources.matching import NamedImages, find_entries, other_split, recogniser_of
+from selsearch_cli.sources.source import UNKNOWN, SourceImage
 
 log = logging.getLogger(__name__)
 
-TRANSPOSING = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+COMPARED_FILES = 20
+FAR_OUTSIDE = 1.1  # without a stated size, only boxes that reach this far beyond can tell
 
 
+@runtime_checkable
 class SearchedImages(NamedImages, Protocol):
-    """Images whose sizes, as displayed, and EXIF orientations are known. A failed one is 0 wide."""
+    """A proposals file, which knows its images without reading them. A failed one is 0 wide."""
 
     @property
     def widths(self) -> Array: ...
@@ -23,64 +48,241 @@ class SearchedImages(NamedImages, Protocol):
     def heights(self) -> Array: ...
     @property
     def orientations(self) -> Array: ...
+    def column(self, key: str) -> Array: ...
+    def read(self, index: int, top: int | None = None) -> Any: ...
 
 
-def pair(images: NamedImages, annotations: Annotations, every: bool = False) -> dict[int, int]:
-    """The position among `images` of each annotated image that is there, by its index.
+class Pairing:
+    """Annotated images, by their indices, fitted to the images at `positions` among `images`.
 
-    With `every`, all annotated images must be there. Otherwise the images are what the user chose,
-    so any without annotations earn a warning.
+    Without `images`, they are fitted to those that came with the annotations, where there are any.
+    If no image is to be looked at, they stay as they are stated.
     """
-    fewer = "use annotations or a --split without them" if every else ""
-    positions = find_entries(images, annotations.names, annotations, fewer)
-    unpaired = [] if every else sorted(set(range(len(images.names))).difference(positions.values()))
-    if unpaired:
+
+    def __init__(
+        self,
+        annotations: Annotations,
+        images: NamedImages | None,
+        positions: dict[int, int],
+        look_at_images: bool = True,
+    ) -> None:
+        self.annotations, self.images, self.positions = annotations, images, positions
+        self._searched = images if isinstance(images, SearchedImages) else None
+        self._geometries = {} if look_at_images else dict.fromkeys(positions, Geometry())
+
+    def __iter__(self) -> Iterator[AnnotatedImage]:
+        return map(self.objects, self.positions)
+
+    def objects(self, index: int) -> AnnotatedImage:
+        """A record's objects in the pixels of its image as it is displayed, and with that size.
+
+        One that cannot be used has no objects, and says why.
+        """
+        image, geometry = self.annotations[index], self.geometry(index)
+        if image.problem:
+            return image
+        if misfit := self._misfit(image, geometry):
+            return image.left_out(OTHER_SIZE, misfit)
+        if any(image.relative) and not (geometry.width or image.width) and self._searched is None:
+            note = f"{self.annotations} needs the size of {image.name}, which cannot be read"
+            return image.left_out(UNUSABLE, note)
+        frame = self.frame(index)
+        boxes = geometry.displayed_boxes(geometry.in_pixels(image, frame), frame)
+        size = geometry.size_in(DISPLAYED) if geometry.width else (image.width, image.height)
+        image = replace(image, boxes=boxes, width=size[0], height=size[1])
+        inside: Any = ((boxes[:, :2] < size) & (boxes[:, 2:] > 0)).all(axis=1)
+        if inside.all() or not all(size):
+            return image
+        note = f"{self.annotations}, {image.name}: a box lies outside the image"
+        return image.only(inside, Omission(UNUSABLE, int((~inside).sum()), note))
+
+    def records_of(self, position: int) -> list[AnnotatedImage]:
+        """The records of one image. It has several if several people labelled it."""
+        return list(map(self.objects, self._indices.get(position, ())))
+
+    def masks(self, image: AnnotatedImage) -> Masks | Omission | None:
+        """The masks of what `objects` gave, as displayed; why none can be used; or None if the
+        image was not annotated with masks."""
+        geometry, frame = self.geometry(image.index), self.frame(image.index)
+        geometry = geometry if geometry.width else Geometry(image.width, image.height)
+        width, height = geometry.size_in(frame)
+        try:
+            masks = self.annotations.masks(replace(image, width=width, height=height))
+        except MALFORMED as error:
+            return Omission(UNUSABLE, note=cause_of(error))
+        if masks is None or not width:
+            return masks
+        objects = (
+            geometry.displayed_mask(one, frame) if isinstance(one, Mask) else one
+            for one in masks.objects
+        )
+        return Masks(objects, masks.void and geometry.displayed_mask(masks.void, frame))
+
+    def misfit(self, index: int) -> str:
+        """Why a record is not of its image's size, or nothing. Most need not be read for it."""
+        geometry = self.geometry(index)
+        if self.annotations.stated_size(index) == geometry.size_in(DISPLAYED):
+            return ""
+        return self._misfit(self.annotations[index], geometry)
+
+    def frame(self, index: int) -> str:
+        """Whether a record was made on its image as "displayed", or as "stored" before its turn."""
+        if self.geometry(index).orientation == 1:
+            return DISPLAYED
+        return self._frames.get(index, DISPLAYED)
+
+    def geometry(self, index: int) -> Geometry:
+        if (file := self._searched) is not None:
+            columns = file.widths, file.heights, file.orientations
+            return Geometry(*(column.item(self.positions[index]) for column in columns))
+        if index not in self._geometries:
+            self._geometries[index] = Geometry()
+            with suppress(OSError, SelsearchError):  # whatever needs its pixels will name it
+                if image := self.image(index):
+                    with image.open() as encoded:
+                        self._geometries[index] = Geometry(*read_geometry(encoded))
+        return self._geometries[index]
+
+    def image(self, index: int) -> SourceImage | None:
+        if self.images is None:
+            return self.annotations.own_image(index)
+        if isinstance(self.images, Listing):
+            return self.images[self.positions[index]]
+        source = self.images.source
+        return SourceImage(source, self.images.names[self.positions[index]]) if source else None
+
+    @cached_property
+    def _indices(self) -> dict[int, list[int]]:
+        indices: dict[int, list[int]] = {}
+        for index, position in self.positions.items():
+            indices.setdefault(position, []).append(index)
+        return indices
+
+    @cached_property
+    def _frames(self) -> dict[int, str]:
+        turned = (index for index in self.positions if self.geometry(index).orientation != 1)
+        records = [Turned(self.annotations[index], self.geometry(index)) for index in turned]
+        records = [one for one in records if not self._misfit(*one)]
+        frames, evidence = decide_frames(self.annotations, records, self._proposals)
+        if stored := [one for one in records if frames[one.image.index] == STORED]:
+            log.warning(
+                "%s: %s, such as %s, annotated before the EXIF turn, %s. "
+                "The boxes are turned to match.",
+                self.annotations, count(len(stored), "image was", "images were"),
+                stored[0].image.name, evidence,
+            )  # fmt: skip
+        elif any(one.stated_frame == STORED for one in records):
+            log.info(
+                "%s states sizes from before the EXIF turn, but its boxes are taken to be in the "
+                "displayed frame, %s.", self.annotations, evidence,
+            )  # fmt: skip
+        return frames
+
+    def _proposals(self, index: int) -> Array:
+        if self._searched is not None:
+            return self._searched.read(self.positions[index], COMPARED_BOXES).boxes
+        from selsearch_cli.api import propose
+
+        with suppress(SelsearchError):
+            if image := self.image(index):
+                return propose(image.pixels(), top=COMPARED_BOXES).boxes
+        return np.empty((0, 4))
+
+    def _misfit(self, image: AnnotatedImage, geometry: Geometry) -> str:
+        if not geometry.width:
+            return ""
+        sizes = {frame: geometry.size_in(frame) for frame in FRAMES}
+        if image.width and image.height:
+            if any(is_same_size((image.width, image.height), size) for size in sizes.values()):
+                return ""
+            claim = f"gives {image.name} as {image.width}×{image.height}"
+        else:
+            right, bottom = image.boxes[:, 2:].max(axis=0, initial=0)
+            limits = (np.multiply(size, FAR_OUTSIDE) + 1 for size in sizes.values())
+            if any(right <= width and bottom <= height for width, height in limits):
+                return ""
+            claim = f"has boxes in {image.name} that reach to x = {right:g} and y = {bottom:g}"
+        is_sideways = (image.height, image.width) == sizes[DISPLAYED]
+        hint = " and has no EXIF orientation that explains it" * is_sideways
+        return (
+            f"{self.annotations} {claim}, but the image is {geometry.width}×{geometry.height}{hint}"
+        )
+
+
+def pair(images: NamedImages, annotations: Annotations, fewer: str = "") -> Pairing:
+    """Pair the annotated images that are among `images`.
+
+    If all must be there, `fewer` tells the user how to ask for fewer.
+    """
+    entries = annotations.names
+    if annotations.other_names and annotations.other_names != entries:
+        is_known = recogniser_of(images)
+        entries = entries if any(map(is_known, entries)) else annotations.other_names
+    pairing = Pairing(annotations, images, find_entries(images, entries, annotations, fewer))
+    _warn_of_other_images(pairing)
+    return pairing
+
+
+def pair_chosen(images: NamedImages, annotations: Annotations) -> Pairing:
+    """Pair images that the user chose, so that any without annotations earn a warning."""
+    pairing = pair(images, annotations)
+    if unpaired := sorted(set(range(len(images.names))).difference(pairing.positions.values())):
         log.warning(
             "%s: %d of %d images, such as %s, match no annotation in %s and are left out.",
             images, len(unpaired), len(images.names), images.names[unpaired[0]], annotations,
         )  # fmt: skip
-    return positions
+    return pairing
 
 
-def check_size(
-    image: AnnotatedImage, width: int, height: int, origin: object, what: str = "the image"
-) -> None:
-    """Refuse annotations, from `origin`, that were made on an image of another size."""
-    stated = image.width, image.height
-    if all(stated):
-        if stated == (width, height):
+def pair_all(images: NamedImages, annotations: Annotations) -> Pairing:
+    """Pair every annotated image."""
+    return pair(images, annotations, "use annotations or a --split without them")
+
+
+def pair_own(annotations: Annotations, look_at_images: bool = True) -> Pairing:
+    """Every annotated image, for results that do not say where their images are."""
+    positions = {index: index for index in range(len(annotations))}
+    return Pairing(annotations, None, positions, look_at_images)
+
+
+def joined(records: Sequence[AnnotatedImage]) -> AnnotatedImage:
+    """One image's records as one, without their masks."""
+    return replace(
+        records[0],
+        boxes=np.concatenate([one.boxes for one in records]),
+        classes=tuple(name for one in records for name in one.classes),
+        ignored=np.concatenate([one.ignored for one in records]),
+        stated_areas=np.concatenate([one.stated_areas for one in records]),
+        outlines=(), relative=(), omissions=(),
+    )  # fmt: skip
+
+
+def _warn_of_other_images(pairing: Pairing) -> None:
+    """Names such as 0.bmp fit any folder. The annotations' own images, or their path, can tell."""
+    images, annotations, indices = pairing.images, pairing.annotations, list(pairing.positions)
+    if images is None or images.source is None or not indices:
+        return
+    digests = images.column("digest") if isinstance(images, SearchedImages) else None
+    is_confirmed = False
+    for index in indices[:: 1 + (len(indices) - 1) // COMPARED_FILES]:
+        ours, theirs = pairing.image(index), annotations.own_image(index)
+        if ours is None or theirs is None:
+            continue
+        if str(ours) == str(theirs):
             return
-        claim = f"gives {image.name} as {image.width}×{image.height}"
-    else:
-        # Without a stated size, only boxes that lie well outside can tell.
-        right, bottom = image.boxes[:, 2:].max(axis=0, initial=0)
-        if right <= 1.1 * width + 1 and bottom <= 1.1 * height + 1:
-            return
-        claim = f"has boxes in {image.name} that reach to x = {right:g} and y = {bottom:g}"
-    way_out = (
-        "It was probably annotated without its EXIF rotation: turn the annotations, "
-        "or remove the image's orientation tag."
-        if stated == (height, width)
-        else "Use the images that were annotated, or correct the annotation."
-    )
-    raise SelsearchError(f"{origin} {claim}, but {what} is {width}×{height}. {way_out}")
-
-
-def annotated_frames(
-    images: SearchedImages, annotations: Annotations, positions: dict[int, int]
-) -> Sequence[str]:
-    """For each pair, whether it was annotated as "displayed" or as "stored", before its EXIF turn.
-
-    The stated size tells where the turn changes it. The other images follow the majority of those.
-    """
-    frames = {}
-    for index, position in positions.items():
-        size = int(images.widths[position]), int(images.heights[position])
-        stated = annotations.stated_size(index)
-        swaps = images.orientations[position] in TRANSPOSING and size[0] != size[1]
-        if swaps and stated in (size, size[::-1]):
-            frames[index] = "displayed" if stated == size else "stored"
-        elif stated not in (size, (0, 0)) and all(size):
-            check_size(annotations[index], *size, annotations)
-    usual = max(("displayed", "stored"), key=list(frames.values()).count)
-    return [frames.get(index, usual) for index in positions]
+        with suppress(OSError, SelsearchError):
+            digest = ours.digest() if digests is None else digests.item(pairing.positions[index])
+            if digest not in (UNKNOWN, theirs.digest()):
+                log.warning(
+                    "%s came with other images than these: its %s differs from %s. "
+                    "Check that the two belong together.", annotations, theirs, ours,
+                )  # fmt: skip
+                return
+            is_confirmed |= digest != UNKNOWN
+    path = f"{annotations.path.absolute()}/{annotations.split or ''}"
+    image, is_bare = str(pairing.image(indices[0])), "/" not in annotations.names[indices[0]]
+    if is_bare and not is_confirmed and (splits := other_split(path, image)):
+        log.warning(
+            "%s seems to be of the split '%s', but %s of '%s'. Check that the two belong together.",
+            annotations.path.absolute(), splits[0], image, splits[1],
+        )  # fmt: skip

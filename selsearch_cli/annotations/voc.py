@@ -1,41 +1,58 @@
-"""PASCAL VOC folders, and the loose folders of such XML files that labelling tools write."""
+"""PASCAL VOC folders, ImageNet's, and the loose folders of XML files that labelling tools write."""
 
 import math
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 import PIL.Image
+from lxml import etree
 
-from selsearch_cli._support.arrays import Array
-from selsearch_cli.annotations.base import AnnotatedImage, Annotations, Masks
-from selsearch_cli.annotations.pairing import check_size
-from selsearch_cli.errors import SelsearchError, UsageError
+from selsearch_cli.annotations import shapes
+from selsearch_cli.annotations.base import (
+    AnnotatedImage,
+    AnnotatedObject,
+    Annotations,
+    Mask,
+    Masks,
+    cause_of,
+)
+from selsearch_cli.annotations.frames import is_same_size
+from selsearch_cli.annotations.omissions import NO_MASK, UNUSABLE, Omission
+from selsearch_cli.errors import MALFORMED, SelsearchError, UsageError
 from selsearch_cli.sources.folder import Folder
-from selsearch_cli.sources.listing import Listing, list_images
 from selsearch_cli.sources.lists import read_list
-from selsearch_cli.sources.matching import match_names
+from selsearch_cli.sources.matching import match_names, spellings_of_split
 from selsearch_cli.sources.names import to_path
 
 VOID = 255
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+_IMAGE_FOLDERS = ("JPEGImages", "Images", "Data")  # VOC's, Label Studio's and ImageNet's
+_PARSER = etree.XMLParser(
+    resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
+)
+
+Element = etree._Element
+Fields = dict[str, Element]
 
 
 class VocAnnotations(Annotations):
     """An image's id is the path of its XML file: the `filename` inside is often out of date.
 
-    `split` names a list in ImageSets/Main, or one elsewhere in ImageSets, as "Segmentation/val".
-    Each XML file is read when its image is asked for.
+    `split` names a list in ImageSets/Main, one elsewhere in ImageSets, as "Segmentation/val", or a
+    subfolder, as Roboflow's "valid". Each XML file is read when its image is asked for.
     """
 
     ignored_as = "difficult"
 
     def __init__(self, folder: Path, split: str | None = None) -> None:
         self.path = folder.absolute().parent if folder.name == "Annotations" else folder
+        self.class_names = {}
         self._xml_folder = Folder.at(self._subfolder("Annotations"))
+        self.image_folder = Folder.at(self._subfolder(*_IMAGE_FOLDERS))
         found, _ = self._xml_folder.walk(is_wanted=lambda name: name.lower().endswith(".xml"))
         self._xml_files = {name[: -len(".xml")]: name for name in found}
         if not self._xml_files:
@@ -43,23 +60,19 @@ class VocAnnotations(Annotations):
         self.ids = self.names = self._split(split) if split else sorted(self._xml_files)
 
     def __getitem__(self, index: int) -> AnnotatedImage:
-        path = Path(self._xml_folder.locate(self._xml_files[self.names[index]]))
+        path = self._xml_folder.locate(self._xml_files[self.names[index]])
         try:
-            root = ElementTree.fromstring(path.read_bytes().removeprefix(BOM_UTF8).lstrip())
-            for element in root.iter():
-                element.tag = element.tag.rpartition("}")[2].lower()
-            if root.tag != "annotation":
-                raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
-            size = root.find("size")
-            width, height = (round(_number(size, side, "0")) for side in ("width", "height"))
-            objects = root.findall("object")  # not their parts, which have boxes too
-            boxes = np.array([_box(one.find("bndbox")) for one in objects]).reshape(-1, 4)
-            classes = tuple(_text(one, "name") for one in objects)
-            ignored = np.array([_is_difficult(one) for one in objects], bool)
-        except (ElementTree.ParseError, ValueError, LookupError) as error:
-            raise SelsearchError(f"{path} is not a usable VOC annotation: {error}.") from error
-        return AnnotatedImage(
-            index, self.names[index], width, height, boxes, classes, ignored, np.zeros(len(boxes))
+            with open(path, "rb") as file:
+                root = etree.fromstring(file.read().removeprefix(BOM_UTF8).lstrip(), _PARSER)
+            if _tag(root) != "annotation":
+                raise ValueError(f"it starts with <{_tag(root)}>, not <annotation>")
+            sides = _fields(_fields(root).get("size"))
+            size = round(_number(sides, "width", "0")), round(_number(sides, "height", "0"))
+        except (etree.XMLSyntaxError, OSError, *MALFORMED) as error:
+            return self._unreadable(index, f"{path}: {cause_of(error)}")
+        objects = (one for one in root if _tag(one) == "object")  # their parts have boxes too
+        return self._collected(
+            index, size, enumerate(objects, 1), partial(_object, size), f"{path}, object"
         )
 
     def masks(self, image: AnnotatedImage) -> Masks | None:
@@ -70,73 +83,99 @@ class VocAnnotations(Annotations):
             with PIL.Image.open(path, formats=["PNG"]) as file:
                 numbers = np.asarray(file)
         except (OSError, SyntaxError, PIL.Image.DecompressionBombError) as error:
-            raise SelsearchError(f"{path} cannot be read as a mask: {error}") from error
-        check_size(image, *file.size, self, what=f"its mask, {path},")
-        void = numbers == VOID
-        if numbers.ndim != 2 or ((numbers > len(image.boxes)) & ~void).any():
-            raise SelsearchError(
-                f"{path} does not fit its XML file. A mask is a palette PNG in which 0 is "
-                f"background, 1 to {len(image.boxes)} are the objects in order and {VOID} is void."
+            raise ValueError(f"{path} cannot be read as a mask: {error}") from error
+        if image.width and not is_same_size(file.size, (image.width, image.height)):
+            raise ValueError(
+                f"{path} is {file.width}×{file.height}, not {image.width}×{image.height}"
             )
-        masks = (numbers == number for number in range(1, len(image.boxes) + 1))
-        return Masks((mask if mask.any() else None for mask in masks), void)
-
-    def images(self) -> Listing:
-        """They lie in JPEGImages, or else beside the XML files."""
-        return list_images([self._subfolder("JPEGImages")])
+        n_objects = len(image.boxes) + sum(one.n_objects for one in image.omissions)
+        void = numbers == VOID
+        if numbers.ndim != 2 or ((numbers > n_objects) & ~void).any():
+            raise ValueError(
+                f"{path} does not fit its XML file. A mask is a palette PNG in which 0 is "
+                f"background, 1 to {n_objects} are the objects in order and {VOID} is void"
+            )
+        masks = (numbers == number for number in image.outlines)
+        return Masks((Mask(one) if one.any() else Omission(NO_MASK) for one in masks), Mask(void))
 
     def files(self) -> Iterator[Path | str]:
+        yield from super().files()
         yield from map(self._xml_folder.locate, self._xml_files.values())
         yield from self.path.glob("ImageSets/*/*.txt")
-        with suppress(SelsearchError):  # there may be none
-            yield from map(str, self.images())
         yield from self.path.glob("SegmentationObject/*.png")
 
-    def _subfolder(self, name: str) -> Path:
-        there = (self.path / spelling for spelling in (name, name.lower()))
+    def _subfolder(self, *names: str) -> Path:
+        there = (self.path / spelling for name in names for spelling in (name, name.lower()))
         return next((folder for folder in there if folder.is_dir()), self.path)
 
     def _split(self, split: str) -> list[str]:
         lists = self.path / "ImageSets"
         path = lists / f"{split}.txt" if "/" in split else lists / "Main" / f"{split}.txt"
-        if not path.is_file():
-            stems = sorted(one.stem for one in path.parent.glob("*.txt") if "_" not in one.stem)
-            raise UsageError(f"There is no {path}. Splits there: {', '.join(stems) or 'none'}.")
+        if path.is_file():
+            return self._listed(path)
+        for folder in spellings_of_split(split):
+            if ids := sorted(one for one in self._xml_files if one.startswith(f"{folder}/")):
+                return ids
+        splits = {one.stem for one in path.parent.glob("*.txt") if "_" not in one.stem}
+        splits |= {one.partition("/")[0] for one in self._xml_files if "/" in one}
+        there = ", ".join(sorted(splits)[:20]) or "none"
+        raise UsageError(f"There is no {path}, nor such a folder. Splits there: {there}.")
+
+    def _listed(self, path: Path) -> list[str]:
+        """ImageNet's lists hold images that have no boxes, and so no XML file."""
         ids = list(dict.fromkeys(read_list(path, self._xml_files.__contains__)))
         known = list(self._xml_files)
         matches = match_names(ids, known, self._xml_folder)
-        if None in matches:
-            raise SelsearchError(
-                f"{path} lists {ids[matches.index(None)]!r}, which has no XML file in "
-                f"{self._xml_folder}. A split is UTF-8 text with one image id a line."
-            )
+        notes = [
+            f"{path} lists {id!r}, which has no XML file in {self._xml_folder}"
+            for id, match in zip(ids, matches, strict=True)
+            if match is None
+        ]
+        if 2 * len(notes) > len(ids):
+            raise SelsearchError(f"{notes[0]}. A split is UTF-8 text with one image id per line.")
+        self.omissions = [Omission(UNUSABLE, 0, note, whole_image=True) for note in notes]
         return [known[index] for index in matches if index is not None]
 
 
-def _text(parent: ElementTree.Element | None, tag: str, default: str | None = None) -> str:
-    text = "" if parent is None else (parent.findtext(tag) or "").strip()
+def _object(size: tuple[int, int], number: int, element: Element) -> AnnotatedObject:
+    """VOC counts from 1 and includes the far edge. Tools also write 0."""
+    fields = _fields(element)
+    corners = _fields(fields.get("bndbox"))
+    x0, y0, x1, y1 = (_number(corners, tag) for tag in ("xmin", "ymin", "xmax", "ymax"))
+    if x1 < x0 or y1 < y0:
+        raise ValueError("<xmax> is below <xmin>" if x1 < x0 else "<ymax> is below <ymin>")
+    degrees = 0.0
+    for attribute in map(_fields, fields.get("attributes", ())):  # CVAT's
+        if _text(attribute, "name", "") == "rotation":
+            degrees = _number(attribute, "value", "0")
+    box = shapes.rotated_bounds((max(x0 - 1, 0), max(y0 - 1, 0), x1, y1), degrees, size)
+    difficult = _text(fields, "difficult", "").lower()
+    if difficult not in _FLAGS:
+        raise ValueError(f"<difficult> is {difficult!r}, not 0 or 1")
+    return AnnotatedObject(box, _text(fields, "name"), _FLAGS[difficult], outline=number)
+
+
+def _tag(element: Element) -> str:
+    """Without its namespace, in lower case. An entity that is left as it stands has none."""
+    tag = element.tag
+    return tag.rpartition("}")[2].lower() if isinstance(tag, str) else ""
+
+
+def _fields(parent: Element | None) -> Fields:
+    """The first child of each tag."""
+    return {} if parent is None else {_tag(child): child for child in reversed(parent)}
+
+
+def _text(fields: Fields, tag: str, default: str | None = None) -> str:
+    text = (fields[tag].text or "").strip() if tag in fields else ""
     if not text and default is None:
-        raise ValueError(f"an object has no <{tag}>")
+        raise ValueError(f"it has no <{tag}>")
     return text or default or ""
 
 
-def _number(parent: ElementTree.Element | None, tag: str, default: str | None = None) -> float:
-    text = _text(parent, tag, default)
+def _number(fields: Fields, tag: str, default: str | None = None) -> float:
+    text = _text(fields, tag, default)
     with suppress(ValueError):
         if math.isfinite(number := float(text)):
             return number
     raise ValueError(f"<{tag}> is {text!r}, not a number such as 12 or 12.5")
-
-
-def _box(corners: ElementTree.Element | None) -> Array:
-    """VOC counts from 1 and includes the far edge. Tools also write 0, and swap the corners."""
-    x0, x1 = sorted(_number(corners, tag) for tag in ("xmin", "xmax"))
-    y0, y1 = sorted(_number(corners, tag) for tag in ("ymin", "ymax"))
-    return np.maximum([x0 - 1, y0 - 1, x1, y1], 0)
-
-
-def _is_difficult(one: ElementTree.Element) -> bool:
-    text = _text(one, "difficult", "").lower()
-    if text not in _FLAGS:
-        raise ValueError(f"<difficult> is {text!r}, not 0 or 1")
-    return _FLAGS[text]

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from selsearch_cli.annotations.opening import FORMATS, open_annotations
+from selsearch_cli.annotations.opening import FORMATS, FRAMES, open_annotations
 from selsearch_cli.config import given
 
 Command = Callable[..., Any]
@@ -82,9 +82,8 @@ def _noted(name: str, key: str, help: str) -> Decorator:
 
 
 def annotations(required: bool = True) -> Decorator:
-    def opening(split: str | None, **paths: Path | None) -> Any:
-        wanted = required or split or any(paths.values())
-        return open_annotations(split=split, **paths) if wanted else None
+    def opening(**arguments: Any) -> Any:
+        return open_annotations(**arguments) if required or any(arguments.values()) else None
 
     each_format = (
         click.option(
@@ -93,7 +92,16 @@ def annotations(required: bool = True) -> Decorator:
         for name, one in FORMATS.items()
     )
     split = click.option("--split", metavar="NAME", help="Only this split of them, such as val.")
-    return _joined("annotations", opening, ["split", *FORMATS], *each_format, split)
+    frame = click.option(
+        "--frame", type=click.Choice(FRAMES, case_sensitive=False),
+        help="Were they made after or before the EXIF turn?  [default: as the boxes tell]",
+    )  # fmt: skip
+    ignored = click.option(
+        "--difficult", "--crowd", "include_ignored", is_flag=True,
+        help="Count difficult and crowd objects too.",
+    )  # fmt: skip
+    names = [*FORMATS, "split", "frame", "include_ignored"]
+    return _joined("annotations", opening, names, *each_format, split, frame, ignored)
 
 
 def output(help: str, type: click.Path = OUTPUT_FILE) -> Decorator:
@@ -157,10 +165,6 @@ proposals_file = _joined(
     moved_images,
 )
 plot = click.option("--plot", type=OUTPUT_FILE, help="Draw the curves into this picture.")
-include_ignored = click.option(
-    "--difficult", "--crowd", "include_ignored", is_flag=True,
-    help="Count difficult and crowd objects too.",
-)  # fmt: skip
 as_json = _noted("--json", "json", "Print one JSON object instead.")
 overwrite = click.option(
     "--overwrite", is_flag=True, help="Replace an output of another kind or other settings."

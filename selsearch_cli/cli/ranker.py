@@ -19,7 +19,6 @@ def command() -> None:
 @options.output("The model to write.")
 @options.config("The search whose boxes it will rank.", DEFAULT_PRESET)
 @options.max_images(5000)
-@options.include_ignored
 @options.seed
 @options.jobs
 @options.allow_failures

@@ -32,7 +32,6 @@ from selsearch_cli.cli import options
     help="Budget of milliseconds per image, on one core of this machine.",
 )  # fmt: skip
 @options.max_images(500)
-@options.include_ignored
 @options.seed
 @options.jobs
 @options.allow_failures

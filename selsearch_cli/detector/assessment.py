@@ -13,7 +13,8 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.text import table
 from selsearch_cli.annotations.base import Annotations
 from selsearch_cli.annotations.examples import Example
-from selsearch_cli.annotations.pairing import pair
+from selsearch_cli.annotations.omissions import LeftOut
+from selsearch_cli.annotations.pairing import pair_all, pair_chosen, pair_own
 from selsearch_cli.detector.detections import DetectionFile
 from selsearch_cli.detector.model import Detections, Detector
 from selsearch_cli.detector.precision import (
@@ -26,6 +27,7 @@ from selsearch_cli.detector.precision import (
 )
 from selsearch_cli.detector.proposer import Proposer
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.mapping import ImageMapper
 
 log = logging.getLogger(__name__)
@@ -42,10 +44,13 @@ class Assessment(NamedTuple):
     found: list[Detections]
     judged: list[Judged]
     curves: dict[str, Curve]
+    n_images: int
+    left_out: LeftOut
 
     def summary(self) -> dict[str, Any]:
         return {
-            "images": len(self.found),
+            "images": self.n_images,
+            "left_out": self.left_out.figures(),
             "map": mean_precision(self.curves),
             "map_all_points": mean_precision(self.curves, all_points=True),
             "ap": {name: curve.average() for name, curve in self.curves.items()},
@@ -60,26 +65,39 @@ class Assessment(NamedTuple):
                 [name, f"{curve.n_objects:,}", *(f"{curve.average(rule):.3f}" for rule in _RULES)]
             )
         rows.append(["mean", "", *(f"{mean_precision(self.curves, rule):.3f}" for rule in _RULES)])
-        return table(rows)
+        return self.left_out.above(table(rows))
 
 
-def assess(file: DetectionFile, annotations: Annotations, wanted: Sequence[str] = ()) -> Assessment:
-    """Score the classes `wanted` (default: all annotated ones) on every annotated image."""
-    images = list(annotations)
+def assess(
+    file: DetectionFile,
+    annotations: Annotations,
+    wanted: Sequence[str] = (),
+    listing: Listing | None = None,
+) -> Assessment:
+    """Score the classes `wanted` (default: all annotated ones) on every annotated image.
+
+    The images in `listing`, or else the annotations' own, give the objects their sizes and frame.
+    """
+    images = list(pair_all(listing, annotations) if listing else pair_own(annotations))
+    left_out = LeftOut(annotations, images).checked()
     n_objects = count_objects(images)
     classes = _scored_classes(n_objects, wanted or sorted(+n_objects), strict=True)
     relabel = _class_of_each_label(file, classes, n_objects)
     classes.append("")  # for detections of other classes
-    positions = pair(file, annotations)
+    positions = pair_chosen(file, annotations).positions
     if len(positions) < len(images):
         log.warning(
             "%d of %d annotated images have no detection, so their objects count as missed.",
             len(images) - len(positions), len(images),
         )  # fmt: skip
-    found = [file.found[positions[i]] if i in positions else _NOTHING for i in range(len(images))]
+    usable = {image.index for image in images if not image.problem}
+    scored = usable.intersection(positions)
+    found = [file.found[positions[i]] if i in scored else _NOTHING for i in range(len(images))]
     found = [one._replace(labels=relabel[one.labels]) for one in found]
     judged = [judge(image, one, classes) for image, one in zip(images, found, strict=True)]
-    return Assessment(classes, found, judged, curves(judged, classes, n_objects))
+    return Assessment(
+        classes, found, judged, curves(judged, classes, n_objects), len(usable), left_out
+    )
 
 
 def by_proposal_count(
@@ -125,7 +143,10 @@ def _scored_classes(n_objects: Counter[str], names: Sequence[str], strict: bool)
     lacking = [name for name in names if not n_objects[name]]
     if len(lacking) == len(names) or (strict and lacking):
         what = f"of the class {lacking[0]!r}" if lacking else "to find"
-        raise SelsearchError(f"The annotations have no object {what}. Give some that do.")
+        raise SelsearchError(
+            f"The annotations have no object {what}. Give some that do. "
+            "Difficult and crowd objects count only with --crowd."
+        )
     return list(dict.fromkeys(names))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from selsearch_cli._support.text import table
 from selsearch_cli.annotations.base import Annotations
 from selsearch_cli.annotations.examples import all_examples
+from selsearch_cli.annotations.omissions import LeftOut
 from selsearch_cli.detector import figures
 from selsearch_cli.detector.assessment import assess, by_proposal_count
 from selsearch_cli.detector.detections import read_detections
@@ -32,7 +33,7 @@ def evaluate_detections(
     examples = all_examples(images, annotations) if pictures else []
     for path in (plot, pictures):
         check_picture(path, [detections, annotations, images], overwrite)
-    assessment = assess(read_detections(detections), annotations, classes)
+    assessment = assess(read_detections(detections), annotations, classes, images)
     if plot:
         save_picture(plot, figures.precision_plot(assessment.curves))
     if pictures:
@@ -71,6 +72,7 @@ def proposal_curve(
         all_examples(images, annotations),
         ImageMapper(jobs),
     )
+    left_out = LeftOut(annotations, (example.objects for example in examples)).checked()
     proposer = Proposer(detector.config, proposals, [example.image for example in examples])
     points = by_proposal_count(detector, examples, proposer, mapper)
     if plot:
@@ -81,6 +83,10 @@ def proposal_curve(
     ]
     return mapper.outcome(
         len(examples),
-        figures={"images": len(examples) - len(mapper.failures), "curve": points},
-        text=table([["proposals", "mAP", "with true boxes"], *rows]),
+        figures={
+            "images": len(examples) - len(mapper.failures),
+            "curve": points,
+            "left_out": left_out.figures(),
+        },
+        text=left_out.above(table([["proposals", "mAP", "with true boxes"], *rows])),
     )

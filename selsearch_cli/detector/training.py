@@ -19,6 +19,7 @@ from selsearch_cli._support.hdf5 import software
 from selsearch_cli._support.text import count
 from selsearch_cli.annotations.base import AnnotatedImage, Annotations
 from selsearch_cli.annotations.examples import Example, all_examples
+from selsearch_cli.annotations.omissions import LeftOut
 from selsearch_cli.detector import svm, words
 from selsearch_cli.detector.config import DetectorConfig
 from selsearch_cli.detector.mining import WordStore, first_examples, hard_negatives
@@ -66,6 +67,7 @@ def train_detector(
     if proposals is not None:
         config = replace(config, proposals=proposals.config)
     samples = all_examples(images, annotations)
+    left_out = LeftOut(annotations, (sample.objects for sample in samples)).checked()
     proposer = Proposer(config, proposals, [sample.image for sample in samples])
     names = _checked_classes([sample.objects for sample in samples], classes)
     if config.dimensions * len(config.knots) * len(names) > MAX_TABLE_BYTES:
@@ -114,7 +116,7 @@ def train_detector(
         detector.save(output)
         stages.clear()
     sizes = count(len(names), "class", "classes"), count(len(usable), "image")
-    log.info("Wrote %s: %s from %s.", output, *sizes)
+    log.info("Wrote %s: %s from %s. %s", output, *sizes, left_out)
     return mapper.outcome(len(samples))
 
 
@@ -125,7 +127,7 @@ def _checked_classes(images: Sequence[AnnotatedImage], wanted: Sequence[str]) ->
         raise SelsearchError("No image has an object to learn from. Give annotated images.")
     for name in wanted or counts:
         if name not in usable:
-            why = " (all are marked difficult or crowd)" * (name in counts)
+            why = " (all are marked difficult or crowd; --crowd counts them)" * (name in counts)
             listed = ", ".join(usable[:30]) + ", ..." * (len(usable) > 30)
             raise SelsearchError(
                 f"The class {name!r} has no examples{why}. With --classes, choose among: {listed}."
@@ -145,7 +147,7 @@ def _check_same_settings(output: Path, config: DetectorConfig, classes: tuple[st
 
 def _fingerprint(samples: Sequence[Example], config: DetectorConfig, classes: Sequence[str]) -> str:
     digest = hashlib.sha256(repr((software(), config.to_yaml(), classes)).encode())
-    for image, objects, _ in progress(samples, len(samples), "Checking"):
+    for image, objects in progress(samples, len(samples), "Checking"):
         content = UNKNOWN
         with suppress(OSError):  # it fails later, by name
             content = image.source.digest(image.name)

@@ -12,7 +12,7 @@ from selsearch_cli.boxes import box_at, overlap
 MIN_OVERLAP = 0.5
 # What became of a box. It misses, finds an object, repeats one that a better box has found, or
 # lies on an ignored object and so counts neither way.
-MISS, HIT, REPEAT, IGNORED = range(4)
+MISS, HIT, REPEAT, IGNORED = OUTCOMES = range(4)
 _FEW_OBJECTS = 16  # up to here, trying them all is quicker than a binary search
 
 
@@ -21,13 +21,14 @@ class Matches(NamedTuple):
 
     `best`, (n,), is each object's best IoU, and `best_boxes`, (n, 4), the first box that has it,
     or zeros if none touches the object. `best_of_first`, (n, counts), is the best IoU among the
-    first boxes. `outcomes`, (m,) uint8, is MISS, HIT, REPEAT or IGNORED for each box.
+    first boxes. `tally`, (counts + 1, 4), is how many of those boxes, and in its last row of all
+    boxes, had each of the `OUTCOMES`.
     """
 
     best: Array
     best_boxes: Array
     best_of_first: Array
-    outcomes: Array
+    tally: Array
 
 
 def match_boxes(
@@ -43,13 +44,13 @@ def match_boxes(
     is_ignored = np.zeros(len(order), bool) if ignored is None else ignored[order]
     ends = np.minimum([*counts, len(boxes)], len(boxes)).astype(np.int64)
     best, rows = np.zeros((len(order), len(ends))), np.zeros(len(order), np.int64)
-    outcomes = np.empty(len(boxes), np.uint8)
+    tally = np.zeros((len(ends), len(OUTCOMES)), np.int64)
     box_columns = np.array(boxes.T, np.float64, order="C")
-    _sweep(columns, is_ignored, order, box_columns, ends, best, rows, outcomes)
+    _sweep(columns, is_ignored, order, box_columns, ends, best, rows, tally)
     best_boxes = np.zeros((len(order), 4), boxes.dtype)
     touched = best[:, -1] > 0
     best_boxes[touched] = boxes[rows[touched]]
-    return Matches(best[:, -1], best_boxes, best[:, :-1], outcomes)
+    return Matches(best[:, -1], best_boxes, best[:, :-1], tally.cumsum(axis=0))
 
 
 @kernel
@@ -61,7 +62,7 @@ def _sweep(
     ends: Array,
     best_of_first: Array,
     rows: Array,
-    outcomes: Array,
+    tally: Array,
 ) -> None:
     """Sweep and prune: the objects are sorted by their left edges, so a box can touch only a run
     of them. The results for the i-th of them go to row `order[i]`."""
@@ -92,7 +93,7 @@ def _sweep(
                         chosen, most = i, iou
             if chosen >= 0:
                 outcome, taken[chosen] = HIT, True
-            outcomes[row] = outcome
+            tally[stage, outcome] += 1
         for i in range(n_objects):
             best_of_first[order[i], stage] = best[i]
 

@@ -3,14 +3,15 @@
 One segmentation and one object are handled at a time, so memory grows with neither's number.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
-from selsearch_cli.annotations.base import Masks
+from selsearch_cli.annotations.base import Mask, Masks
+from selsearch_cli.annotations.omissions import Omission
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.proposals import Proposals
 from selsearch_cli.search.regions import KeptRegions, Regions, full_edges
@@ -61,14 +62,19 @@ class _Layer(NamedTuple):
     nodes: Array  # their places in the flattened `proposed`
 
 
-def object_masks(masks: Masks, counted: Array) -> ObjectMasks:
-    """The masks of the (n,) bool `counted` objects that have one. Void lies in no object."""
-    void = _runs(np.zeros((0, 0), bool) if masks.void is None else masks.void)
-    runs = {
-        index: _runs(mask)
-        for index, mask in enumerate(masks.objects)
-        if counted[index] and mask is not None
-    }
+def object_masks(
+    masks: Masks, counted: Array, omit: Callable[[Omission], None] = lambda _: None
+) -> ObjectMasks:
+    """The masks of the (n,) bool `counted` objects that have one. Void lies in no object.
+
+    `omit` is told of those that have none.
+    """
+    void, runs = _runs(masks.void or Mask(np.zeros((0, 0), bool))), {}
+    for index, mask in enumerate(masks.objects):
+        if counted[index] and isinstance(mask, Mask):
+            runs[index] = _runs(mask)
+        elif counted[index] and isinstance(mask, Omission):
+            omit(mask)
     return ObjectMasks(
         indices=np.array(list(runs), int),
         areas=np.array([(one[:, _END] - one[:, _START]).sum() for one in runs.values()], float),
@@ -149,13 +155,14 @@ def _grouped(values: Array, keys: Array) -> dict[int, Array]:
     return dict(zip(distinct.tolist(), np.split(values[order], starts)[1:], strict=True))
 
 
-def _runs(mask: Array) -> Array:
-    used = np.flatnonzero(mask.any(axis=0))  # most objects are narrow
+def _runs(mask: Mask) -> Array:
+    used = np.flatnonzero(mask.pixels.any(axis=0))  # most objects are narrow
     left, right = (used[0], used[-1] + 1) if len(used) else (0, 0)
-    padded = np.zeros((len(mask), right - left + 2), bool)
-    padded[:, 1:-1] = mask[:, left:right]
+    padded = np.zeros((len(mask.pixels), right - left + 2), bool)
+    padded[:, 1:-1] = mask.pixels[:, left:right]
     y, x = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), right - left + 1)
-    return np.column_stack([y[::2], left + x[::2], left + x[1::2]])
+    x += mask.left + left
+    return np.column_stack([mask.top + y[::2], x[::2], x[1::2]])
 
 
 def _bounds(runs: Array) -> tuple[int, int, int, int]:

@@ -1,92 +1,32 @@
-"""Stored proposals against annotations: each object's best overlaps, and what they add up to."""
+"""Ranked boxes or regions against annotations, image by image."""
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.annotations.base import AnnotatedImage, Annotations
-from selsearch_cli.annotations.pairing import check_size, pair
-from selsearch_cli.boxes import overlaps
-from selsearch_cli.errors import SelsearchError, UsageError
-from selsearch_cli.evaluation import metrics
+from selsearch_cli.annotations.omissions import NO_MASK, LeftOut, Omission
+from selsearch_cli.annotations.pairing import Pairing
+from selsearch_cli.errors import SelsearchError
+from selsearch_cli.evaluation.matches import OUTCOMES, match_boxes
+from selsearch_cli.evaluation.methods import Method
 from selsearch_cli.evaluation.regions import (
     ObjectMasks,
     count_distinct,
     object_masks,
     region_overlaps,
 )
+from selsearch_cli.evaluation.scores import Scores
 from selsearch_cli.parallel.progress import progress
 from selsearch_cli.proposals import Proposals
-from selsearch_cli.store.reader import ProposalFile
 
 log = logging.getLogger(__name__)
 
-COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 20_000)
-AR_COUNTS = (10, 100, 1000)
-SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # COCO's
-
-
-@dataclass(frozen=True, eq=False)
-class Scores:
-    """The images that were scored, and their n objects.
-
-    By image: `names` as stored, `indices` in the annotations, `n_boxes`, and `n_proposals`, which
-    counts boxes or regions, whichever were scored.
-    By object: `image` (a position in `names`), `classes`, `areas`, `boxes` (n, 4), `best` (its
-    best overlap), `best_of_first` (n, len(COUNTS)), the same among the first boxes, and
-    `best_boxes` (n, 4), which is zero where no box touches it and when regions were scored.
-    """
-
-    label: str
-    regions: bool
-    protocol: str
-    names: list[str]
-    indices: list[int]
-    n_boxes: Array
-    n_proposals: Array
-    n_failed: int
-    n_unannotated: int
-    image: Array
-    classes: Array
-    areas: Array
-    boxes: Array
-    best: Array
-    best_of_first: Array
-    best_boxes: Array
-
-    def summary(self) -> dict[str, Any]:
-        """The figures of `selsearch eval --json`."""
-        by_class = metrics.abo(self.best, self.classes)
-        sized = {
-            name: (low <= self.areas) & (self.areas < high) for name, (low, high) in SIZES.items()
-        }
-        return {
-            "file": self.label,
-            "protocol": self.protocol,
-            "images": len(self.names),
-            "failed_images": self.n_failed,
-            "unannotated_images": self.n_unannotated,
-            "boxes_per_image": float(self.n_proposals.mean()),
-            **self._figures(slice(None)),
-            "mabo_std": float(np.std(list(by_class.values()), ddof=len(by_class) > 1)),
-            "abo": by_class,
-            "sizes": {
-                name: self._figures(chosen) for name, chosen in sized.items() if chosen.any()
-            },
-        }
-
-    def _figures(self, chosen: Array | slice) -> dict[str, Any]:
-        best, first = self.best[chosen], self.best_of_first[chosen]
-        return {
-            "objects": len(best),
-            "mabo": metrics.mabo(best, self.classes[chosen]),
-            "recall": metrics.recall(best),
-            "ar": {str(n): metrics.average_recall(first[:, COUNTS.index(n)]) for n in AR_COUNTS},
-        }
+PLOTTED_COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 20_000)
+REPORTED_COUNTS = (10, 100, 1000)
 
 
 class _Image(NamedTuple):
@@ -102,100 +42,128 @@ class _Image(NamedTuple):
     best_boxes: Array
 
 
-def score_files(
-    files: Sequence[ProposalFile],
+def score(
+    methods: Sequence[Method],
     annotations: Annotations,
     *,
     regions: bool = False,
-    include_ignored: bool = False,
+    at: Sequence[int] = (),
 ) -> Scores:
-    """Score one file, or several as one pool in which they take turns to give their next box."""
-    label = " + ".join(str(file.path) for file in files)
-    for file in files:
-        if regions and not file.config.regions:
-            raise UsageError(f"{file.path} holds no regions. Make it again without --no-regions.")
-    positions = [pair(file, annotations) for file in files]
+    """Score one method, or several as one pool in which they take turns to give their next box.
+
+    `at` are more numbers of boxes to report on.
+    """
+    label = " + ".join(method.label for method in methods)
+    counts, left_out = sorted({*PLOTTED_COUNTS, *at}), LeftOut(annotations)
+    outcomes = np.zeros((len(counts) + 1, len(OUTCOMES)), np.int64)
+    selected = any(method.selection for method in methods)
     names, indices, rows = [], [], []
     n_failed = n_maskless = 0
-    for image, name, found in _gathered(files, positions, annotations, regions):
-        searched = [one for one in found if not one.error]
-        for one in searched:
-            check_size(image, one.width, one.height, annotations)
-        counted = ~image.ignored | include_ignored
-        if not regions:
-            rows.append(_score_boxes(image, counted, searched))
-        elif masks := annotations.masks(image):
-            rows.append(_score_regions(image, object_masks(masks, counted), searched))
-        else:
-            n_maskless += 1
-            continue
-        names.append(name)
-        indices.append(image.index)
-        n_failed += not searched
+    for pairing, image, name, found in _gathered(methods):
+        searched, row = [one for one in found if not one.error], None
+        if regions and not image.problem:
+            image, masks = _with_masks(pairing, image)
+            n_maskless += masks is None and not image.problem
+            row = masks and _score_regions(image.counted(), masks, searched, counts, selected)
+        elif not image.problem:
+            row = _score_boxes(image, searched, counts, outcomes)
+        left_out.add(image)
+        if row:
+            rows.append(row)
+            names.append(name)
+            indices.append(image.index)
+            n_failed += not searched
 
+    left_out.checked()
     per_image = [len(row.best) for row in rows]
     if not sum(per_image):
-        what = "object masks" if regions else "objects"
-        but = "" if include_ignored else f" ({annotations.ignored_as} ones aside)"
         raise SelsearchError(
-            f"{annotations} has no {what}{but} for the images of {label}. Give annotations that do."
+            f"{annotations} has no {'object masks' if regions else 'objects'} to score in the "
+            f"images of {label}. {left_out or 'Give annotations that do.'}"
         )
     if n_maskless:
         log.warning("%s: images without masks are left out: %d.", label, n_maskless)
     if n_failed:
         log.warning("%s: the objects of failed images count as missed: %d.", label, n_failed)
-    n_unmatched = sum(
-        len(file) - len(set(known.values())) for file, known in zip(files, positions, strict=True)
-    )
     protocol = (
         f"Each object takes its best {'region, void pixels aside' if regions else 'box'}; "
-        f"{annotations.ignored_as} objects {'count' if include_ignored else 'are left out'}; "
+        f"{annotations.ignored_as} objects "
+        f"{'count' if annotations.include_ignored else 'are left out'}; "
         "recall at IoU >= 0.5; AR@n over IoU .50:.05:.95 "
-        f"with the {'regions of the ' * regions}first n boxes."
+        f"with the {'regions of the ' * regions}first n boxes"
+        f"{'' if regions else '; precision counts one box per object'}."
     )
+    if selected:
+        given = methods[0].selection.items()
+        options = " ".join(f"--{key.replace('_', '-')} {value:g}" for key, value in given)
+        protocol += f" Selected with {options}."
     n_boxes, n_proposals, *by_object = zip(*rows, strict=True)
     return Scores(
-        label, regions, protocol, names, indices, np.array(n_boxes), np.array(n_proposals),
-        n_failed, n_unmatched + n_maskless, np.repeat(np.arange(len(rows)), per_image),
-        *map(np.concatenate, by_object),
+        label, regions, protocol, counts, sorted({*REPORTED_COUNTS, *at}), outcomes,
+        left_out, n_failed, sum(method.n_unannotated for method in methods) + n_maskless,
+        names, indices, np.array(n_boxes), np.array(n_proposals),
+        np.repeat(np.arange(len(rows)), per_image), *map(np.concatenate, by_object),
     )  # fmt: skip
 
 
 def _gathered(
-    files: Sequence[ProposalFile],
-    positions: list[dict[int, int]],
-    annotations: Annotations,
-    regions: bool,
-) -> Iterator[tuple[AnnotatedImage, str, list[Proposals]]]:
-    """Each annotated image, with a stored name and its proposals in every file that has it."""
-    names: dict[int, str] = {}
-    for file, known in zip(files, positions, strict=True):
-        names |= {index: file.names[position] for index, position in known.items()}
+    methods: Sequence[Method],
+) -> Iterator[tuple[Pairing, AnnotatedImage, str, list[Proposals]]]:
+    """Each annotated image, with its name and its proposals from every method that has it."""
+    names = {index: name for method in methods for index, name in method.names.items()}
     order = sorted(names, key=names.__getitem__)  # the order of the files, which is quick to read
-    scans = [
-        (known, file.scan([known[index] for index in order if index in known], regions=regions))
-        for file, known in zip(files, positions, strict=True)
-    ]
+    scans = [method.scan([index for index in order if index in method.names]) for method in methods]
     for index in progress(order, len(order), "Scoring", "image"):
-        found = [next(scan) for known, scan in scans if index in known]
-        yield annotations[index], names[index], found
+        having = [i for i, method in enumerate(methods) if index in method.names]
+        pairings = [methods[i].pairings[index] for i in having]
+        # A file in which the image failed does not know its size. One of another size rules it out.
+        pairing = pairings[0]
+        if len(pairings) > 1:
+            pairing = max(pairings, key=lambda one: (one.misfit(index), one.geometry(index).width))
+        yield pairing, pairing.objects(index), names[index], [next(scans[i]) for i in having]
 
 
-def _score_boxes(image: AnnotatedImage, counted: Array, found: list[Proposals]) -> _Image:
+def _score_boxes(
+    image: AnnotatedImage, found: list[Proposals], counts: list[int], outcomes: Array
+) -> _Image:
+    """It adds the boxes' tally to `outcomes`."""
     boxes = np.concatenate([np.empty((0, 4), np.int32), *(one.boxes for one in found)])
     if len(found) > 1:
-        boxes = boxes[_in_turns([len(one) for one in found], boxes.view("V16").ravel())]
-    objects = image.boxes[counted]
-    table = overlaps(objects, boxes)
-    best = table.max(axis=1, initial=0)
-    best_boxes = np.zeros((len(objects), 4), np.int32)
-    if len(boxes):
-        best_boxes = boxes[table.argmax(axis=1)] * (best > 0)[:, None]
-    first = metrics.best_of_first(table, COUNTS)
-    return _scored(image, counted, len(boxes), best, first, best_boxes)
+        keys = boxes.view(f"V{4 * boxes.itemsize}").ravel()
+        boxes = boxes[_in_turns([len(one) for one in found], keys)]
+    matches, kept = match_boxes(image.boxes, boxes, counts, image.ignored), ~image.ignored
+    outcomes += matches.tally
+    return _Image(
+        len(boxes), len(boxes), np.array(image.classes, str)[kept], image.areas[kept],
+        image.boxes[kept], matches.best[kept], matches.best_of_first[kept],
+        matches.best_boxes[kept],
+    )  # fmt: skip
 
 
-def _score_regions(image: AnnotatedImage, masks: ObjectMasks, found: list[Proposals]) -> _Image:
+def _with_masks(
+    pairing: Pairing, image: AnnotatedImage
+) -> tuple[AnnotatedImage, ObjectMasks | None]:
+    """The image without the objects that count but lack a mask, and the masks of the others."""
+    given = pairing.masks(image)
+    if isinstance(given, Omission):
+        return image.left_out(given.reason, given.note), None
+    if given is None:
+        return image.only(image.ignored, Omission(NO_MASK, int((~image.ignored).sum()))), None
+    omissions: list[Omission] = []
+    masks = object_masks(given, ~image.ignored, omissions.append)
+    kept = image.ignored.copy()
+    kept[masks.indices] = True
+    return image.only(kept, *omissions), masks
+
+
+def _score_regions(
+    image: AnnotatedImage,
+    masks: ObjectMasks,
+    found: list[Proposals],
+    counts: list[int],
+    selected: bool,
+) -> _Image:
+    """All stored regions count or, if the boxes were `selected`, only theirs."""
     n_objects = len(masks.indices)
     best, keys = np.zeros(n_objects), [np.empty(0, np.int64)]
     all_scored = [region_overlaps(one, masks) for one in found]
@@ -208,21 +176,17 @@ def _score_regions(image: AnnotatedImage, masks: ObjectMasks, found: list[Propos
         turns = _in_turns([len(one) for one in found], box_keys)
         by_key = np.argsort(box_keys[turns])
         n_boxes, places = len(turns), by_key[np.searchsorted(box_keys[turns][by_key], box_keys)]
-    first = np.zeros((n_objects, len(COUNTS) + 1))
+    first = np.zeros((n_objects, len(counts) + 1))
     for one, scored in zip(found, all_scored, strict=True):
-        columns = np.searchsorted(COUNTS, places[scored.boxes], "right")
+        columns = np.searchsorted(counts, places[scored.boxes], "right")
         np.maximum.at(first, (scored.objects, columns), scored.overlaps)
         places = places[len(one) :]
-    first = np.maximum.accumulate(first[:, :-1], axis=1)
-    row = _scored(image, masks.indices, n_boxes, best, first, np.zeros((n_objects, 4), np.int32))
-    return row._replace(areas=masks.areas, n_proposals=count_distinct(np.concatenate(keys)))
-
-
-def _scored(
-    image: AnnotatedImage, chosen: Array, n_boxes: int, best: Array, first: Array, best_boxes: Array
-) -> _Image:
-    objects = np.array(image.classes, str)[chosen], image.areas[chosen], image.boxes[chosen]
-    return _Image(n_boxes, n_boxes, *objects, best, first, best_boxes)
+    first = np.maximum.accumulate(first, axis=1)
+    n_regions = count_distinct(box_keys if selected else np.concatenate(keys))
+    return _Image(
+        n_boxes, n_regions, np.array(image.classes, str), masks.areas, image.boxes,
+        first[:, -1] if selected else best, first[:, :-1], np.zeros((n_objects, 4), np.int32),
+    )  # fmt: skip
 
 
 def _in_turns(lengths: list[int], keys: Array) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from selsearch_cli._support.text import table
-from selsearch_cli.evaluation.scoring import Scores
+from selsearch_cli.evaluation.scores import Scores
 
 _SIZE_HEADINGS = {
     "small": "Small objects (under 32x32)",
@@ -28,7 +28,8 @@ def score_table(all_scores: Sequence[Scores]) -> str:
         names = dict.fromkeys(name for column in columns for name in column)
         rows += [[""], [heading]] if heading and names else []
         rows += [[f"  {name}", *(one.get(name, "-") for one in columns)] for name in names]
-    return f"{all_scores[0].protocol}\n\n{table(rows)}"
+    notes = dict.fromkeys(str(scores.left_out) for scores in all_scores if scores.left_out)
+    return "\n\n".join([all_scores[0].protocol, table(rows), *notes])
 
 
 def _overall(summary: dict[str, Any], unit: str) -> dict[str, str]:
@@ -36,9 +37,18 @@ def _overall(summary: dict[str, Any], unit: str) -> dict[str, str]:
         "images": f"{summary['images']:,}",
         "  of which failed": f"{summary['failed_images']:,}",
         "not annotated": f"{summary['unannotated_images']:,}",
+        "objects left out": f"{summary['left_out']['objects']:,}",
         f"{unit} per image": f"{summary['boxes_per_image']:,.1f}",
         **_figures(summary),
+        "AR with all": f"{summary['ar_all']:.3f}",
+        **(_precision(summary) if "precision" in summary else {}),
     }
+
+
+def _precision(summary: dict[str, Any]) -> dict[str, str]:
+    rows = {"precision": summary["precision"], "  lost to repeats": summary["repeats"]}
+    rows |= {f"precision@{count}": value for count, value in summary["precision_at"].items()}
+    return {name: f"{value:.3f}" for name, value in rows.items()}
 
 
 def _figures(figures: dict[str, Any] | None) -> dict[str, str]:

@@ -11,9 +11,9 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.text import table
 from selsearch_cli.annotations.examples import Example
 from selsearch_cli.api import propose, warm_up
-from selsearch_cli.boxes import overlaps
 from selsearch_cli.config import Config
-from selsearch_cli.evaluation.metrics import average_recall, best_of_first, mabo
+from selsearch_cli.evaluation.matches import match_boxes
+from selsearch_cli.evaluation.metrics import average_recall, mabo
 from selsearch_cli.sources.mapping import ImageMapper
 
 
@@ -70,5 +70,5 @@ def _try_on(config: Config, example: Example) -> tuple[int, float, Array]:
     started = time.thread_time()
     boxes = propose(rgb, config).boxes
     seconds = time.thread_time() - started
-    best = best_of_first(overlaps(example.objects.boxes, boxes), (100, 1000, max(len(boxes), 1001)))
-    return len(boxes), seconds, best
+    matches = match_boxes(example.objects.boxes, boxes, (100, 1000))
+    return len(boxes), seconds, np.column_stack([matches.best_of_first, matches.best])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.annotations.pairing import TRANSPOSING
+from selsearch_cli.images.orientation import TRANSPOSING
 
 
 def exclusive(boxes: Array) -> Array:

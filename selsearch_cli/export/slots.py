@@ -1,11 +1,12 @@
 """Which stored images an export holds, in which order and under which ids."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from selsearch_cli.annotations.base import Annotations
 from selsearch_cli.annotations.coco import CocoAnnotations
-from selsearch_cli.annotations.pairing import annotated_frames
+from selsearch_cli.annotations.pairing import Pairing, pair
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.sources.lists import read_list
 from selsearch_cli.sources.matching import find_entries, recogniser_of
@@ -20,6 +21,7 @@ class Slot(NamedTuple):
 
     `id` is its id in the annotations, or its line in a list without the suffix. `annotated_frame`
     is "stored" if the annotations describe its pixels as they are before their EXIF turn.
+    `problem` says why its boxes do not fit the annotations, if they do not.
     """
 
     position: int
@@ -28,6 +30,7 @@ class Slot(NamedTuple):
     id: Key = ""
     has_coco_id: bool = False
     annotated_frame: str = "displayed"
+    problem: str = ""
 
 
 def slots_of(
@@ -46,9 +49,14 @@ def slots_of(
             return [slots[place]._replace(id=stem_of(entries[i])) for i, place in listed.items()]
     if not annotations:
         return slots
-    positions = find_entries(
-        file, annotations.names, annotations, "" if image_list else "choose among them with --list"
-    )
+    for omission in annotations.omissions:
+        if omission.whole_image and not image_list:
+            raise SelsearchError(
+                f"{omission.note}. Leaving it out would shift the images after it. Correct it, or "
+                "choose the images with --list."
+            )
+    pairing = pair(file, annotations, "" if image_list else "choose among them with --list")
+    positions = pairing.positions
     if image_list:
         wanted = set(listed.values())
         positions = {index: place for index, place in positions.items() if place in wanted}
@@ -57,11 +65,25 @@ def slots_of(
                 f"{image_list} lists {file.names[min(unannotated)]}, "
                 f"which has no id in {annotations}."
             )
-    frames = annotated_frames(file, annotations, positions)
+    problems = _other_sizes(pairing, positions)
     has_coco_id = isinstance(annotations, CocoAnnotations)
     return [
         slots[place]._replace(
-            id=annotations.ids[index], has_coco_id=has_coco_id, annotated_frame=frame
+            id=annotations.ids[index],
+            has_coco_id=has_coco_id,
+            annotated_frame=pairing.frame(index),
+            problem=problems.get(index, ""),
         )
-        for (index, place), frame in zip(positions.items(), frames, strict=True)
+        for index, place in positions.items()
     ]
+
+
+def _other_sizes(pairing: Pairing, indices: Collection[int]) -> dict[int, str]:
+    """What is wrong with each record that states another size. It is an error if most do."""
+    problems = {index: problem for index in indices if (problem := pairing.misfit(index))}
+    if 2 * len(problems) > len(indices):
+        raise SelsearchError(
+            f"{next(iter(problems.values()))}. {len(problems):,} of {len(indices):,} images are "
+            "of another size. Use the images that were annotated, or correct the annotations."
+        )
+    return problems

@@ -12,12 +12,12 @@ from selsearch_cli._support.guard import Input, Kind, check_output
 from selsearch_cli._support.text import count
 from selsearch_cli.annotations.base import Annotations
 from selsearch_cli.annotations.coco import CocoAnnotations
-from selsearch_cli.annotations.pairing import TRANSPOSING
 from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.export.containers import MAT, Container
 from selsearch_cli.export.conversions import unturned
 from selsearch_cli.export.formats import COCO, FORMATS, Format, Image, Table
 from selsearch_cli.export.slots import Key, Slot, slots_of
+from selsearch_cli.images.orientation import TRANSPOSING
 from selsearch_cli.parallel.outcome import Outcome
 from selsearch_cli.parallel.progress import progress
 from selsearch_cli.store.layout import Record
@@ -80,26 +80,36 @@ def export_proposals(
     category = next(iter(annotations.category_ids), 1) if annotations else 1
     by_key = _by_key(slots, form, format_name)
     positions = [slot.position for slot in by_key.values()]
-    n_boxes = int(file.box_counts[positions].clip(0, top).sum())
+    fitting = [slot.position for slot in by_key.values() if not slot.problem]
+    n_boxes = int(file.box_counts[fitting].clip(0, top).sum())
     if form.container is MAT:
         _check_for_fast_rcnn(file, positions, n_boxes)
 
     def converted() -> Iterator[Image]:
         records = progress(_records(file, positions, top, n_boxes), len(positions), "Exporting")
         for (key, slot), record in zip(by_key.items(), records, strict=True):
-            boxes = record.boxes
-            frame = slot.annotated_frame if form.frame == "annotated" else form.frame
+            boxes = record.boxes[: 0 if slot.problem else None]
+            frame = _frame(form, slot)
             if frame == "stored" and record.orientation != 1:
                 boxes = unturned(boxes, record.width, record.height, record.orientation)
-            yield Image(key, form.convert(boxes), record.scores)
+            yield Image(key, form.convert(boxes), record.scores[: len(boxes)])
 
     with destination as draft:
         form.container.write(draft, form.layout(Table(list(by_key), converted(), category)))
     failures = {file.names[i]: file.errors[i] for i in positions if file.errors[i]}
+    failures |= {slot.name: slot.problem for slot in slots if slot.problem}
     log.info(
         "Wrote %s: %s, %s.", output, count(len(positions), "image"), count(n_boxes, "box", "boxes")
     )
     return Outcome(len(set(positions)), failures)
+
+
+def _frame(form: Format, slot: Slot) -> str:
+    """Boxes that are trained or scored beside annotations of the stored pixels must match those."""
+    follows = form.frame == "annotated" or (
+        slot.annotated_frame == "stored" and form is not FORMATS["csv"]
+    )
+    return slot.annotated_frame if follows else form.frame
 
 
 def _records(

@@ -39,7 +39,7 @@ def decode(file: BinaryIO, bands: tuple[int, ...] | None) -> tuple[Array, Frames
         if image.format in ("JPEG", "MPO") and (unpadded := _without_zero_tail(file)):
             return decode(unpadded, bands)
         pixels, n_bands = pixels_of(image, file, bands)
-        frames = _frames(image)
+        frames = frames_of(image)
     del image  # so that there are never three copies of a large photo
     return turned(pixels, frames.pillow), frames, n_bands
 
@@ -170,7 +170,7 @@ def _contents(file: BinaryIO) -> bytes:
     return file.read()
 
 
-def _frames(image: Any) -> Frames:
+def frames_of(image: Any) -> Frames:
     """The turn that the image still needs, as each loader deals with it."""
     exif = PIL.Image.Exif()
     try:

@@ -15,6 +15,7 @@ from selsearch_cli.sources.source import Source
 log = logging.getLogger(__name__)
 
 _SPLIT = re.compile(r"(?<![a-z])(train(?!val)|val|test)(?:ing|id|idation)?(?![a-z])")
+_VALIDATION = ("val", "valid", "validation")
 
 
 class NamedImages(Protocol):
@@ -79,7 +80,7 @@ def match_entries(images: NamedImages, entries: Sequence[str], origin: object) -
     if depth and (found := matched(names) or matched(list(map(_file_name, names)))):
         entry, position = next(iter(found.items()))
         path = f"{location}/{names[position]}"
-        ours, theirs = (_split_of(_parts(one)[:-1]) for one in (path, entry))
+        ours, theirs = (split_of(_parts(one)[:-1]) for one in (path, entry))
         if ours and theirs and ours != theirs:
             raise SelsearchError(
                 f"{origin} names {entry}, but the image is {path}, in another split. Give two that "
@@ -89,10 +90,25 @@ def match_entries(images: NamedImages, entries: Sequence[str], origin: object) -
     return found
 
 
-def _split_of(folders: Sequence[str]) -> str | None:
+def split_of(folders: Sequence[str]) -> str | None:
     """The split, such as "val", that one of the last two folders is named after."""
-    named = _SPLIT.findall("/".join(folders[-2:]))
+    named = _SPLIT.findall("/".join(folders[-2:]).lower())
     return named[-1] if named else None
+
+
+def other_split(path: str, image: str) -> tuple[str, str] | None:
+    """The splits that a path and an image's folder name where they part, if those differ."""
+    first, second = _parts(path), _parts(image)[:-1]
+    while first and second and first[0] == second[0]:
+        first, second = first[1:], second[1:]
+    theirs, ours = split_of(first), split_of(second)
+    return (theirs, ours) if theirs and ours and theirs != ours else None
+
+
+def spellings_of_split(split: str) -> list[str]:
+    """The name as it was typed, then what other tools call that split."""
+    plain = split.lower()
+    return list(dict.fromkeys([split, plain, *(_VALIDATION if plain in _VALIDATION else ())]))
 
 
 def match_names(names: Sequence[str], annotated: Sequence[str], origin: object) -> list[int | None]:

@@ -74,6 +74,12 @@ class SourceImage(NamedTuple):
     def __str__(self) -> str:
         return self.source.locate(self.name)
 
+    def open(self) -> AbstractContextManager[BinaryIO]:
+        return self.source.open(self.name)
+
+    def digest(self) -> int:
+        return self.source.digest(self.name)
+
     def read(self) -> tuple["Image", Fingerprint]:
         try:
             return self.source.read(self.name)

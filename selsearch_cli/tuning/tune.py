@@ -47,7 +47,6 @@ def tune(
     max_boxes: int | None = None,
     max_ms: float | None = None,
     max_images: int = 500,
-    include_ignored: bool = False,
     seed: int = 0,
     jobs: int | None = None,
     overwrite: bool = False,
@@ -64,7 +63,7 @@ def tune(
         The config file to write.
     grid : str, path, dict or Config
         Its strategies are those to choose from, and its other keys go into the result.
-    objective, max_boxes, max_ms, max_images, include_ignored, seed, jobs, overwrite : optional
+    objective, max_boxes, max_ms, max_images, seed, jobs, overwrite : optional
         As the command's options.
 
     Returns
@@ -84,7 +83,7 @@ def tune(
         output, Kind("a config", _is_unedited), [images, annotations, grid.file], overwrite
     )
     budget = Budget(max_boxes or (math.inf if max_ms else DEFAULT_BOXES), max_ms or math.inf)
-    tuning, held_out = draw_examples(images, annotations, max_images, seed, include_ignored)
+    tuning, held_out, left_out = draw_examples(images, annotations, max_images, seed)
     mapper = ImageMapper(jobs, grid.time_limit)
     measured = measure_strategies(grid, tuning, mapper)
     config = _chosen(grid, measured, objective, budget, tuning[:_CHECKED_IMAGES], mapper)
@@ -98,7 +97,7 @@ def tune(
         default = load_config(top=budget.boxes)
     table = comparison({DEFAULT_PRESET: default, "tuned": config}, held_out, mapper)
     summary = f"Chose {len(config.hierarchies)} of {len(grid.hierarchies):,} strategies."
-    return mapper.outcome(len(tuning) + len(held_out), text=f"{summary}\n{table}")
+    return mapper.outcome(len(tuning) + len(held_out), text=f"{summary} {left_out}\n{table}")
 
 
 def _is_unedited(path: Path) -> bool:

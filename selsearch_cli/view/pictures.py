@@ -90,15 +90,14 @@ def best_boxes_picture(
     In a crowd there are no labels. Missed objects are then blue, and have no box: it would be a
     neighbour's, or one around many.
     """
-    from selsearch_cli.boxes import overlaps  # loads numba
+    from selsearch_cli.evaluation.matches import match_boxes  # loads numba
 
     objects, classes = annotated.boxes, np.array(annotated.classes)
     if window:
         shown = windows.mostly_inside(objects, window)
         objects, classes = objects[shown], classes[shown]
-    table = overlaps(objects, boxes)
-    best = table.max(axis=1, initial=0)
-    best_boxes = boxes[table.argmax(axis=1)] if table.size else objects
+    matches = match_boxes(objects, boxes)
+    best, best_boxes = matches.best, matches.best_boxes
     canvas = _canvas(image, objects, window)
     if len(objects) <= MOST_LABELS:
         labels = [f"{name} {value:.2f}" for name, value in zip(classes, best, strict=True)]

@@ -13,7 +13,7 @@ from PIL import Image
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.text import printable
 from selsearch_cli.evaluation import metrics
-from selsearch_cli.evaluation.scoring import COUNTS, Scores
+from selsearch_cli.evaluation.scores import Scores
 
 MAX_CLASSES = 80
 _MARKERS = "osD^vP"
@@ -59,7 +59,7 @@ def _style(index: int, size: int) -> dict[str, Any]:
 
 def _by_count(scores: Scores) -> tuple[list[float], list[Array]]:
     """Mean numbers of proposals per image, ending with all of them, and the best overlaps then."""
-    counts = [count for count in COUNTS if count < scores.n_boxes.mean()]
+    counts = [count for count in scores.counts if count < scores.n_boxes.mean()]
     means = [float(np.minimum(scores.n_boxes, count).mean()) for count in counts]
     best = list(scores.best_of_first.T[: len(counts)])
     return [*means, max(1, float(scores.n_proposals.mean()))], [*best, scores.best]

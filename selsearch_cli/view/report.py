@@ -30,7 +30,7 @@ from selsearch_cli.view.plots import as_picture, score_figure
 from selsearch_cli.view.windows import Window
 
 if TYPE_CHECKING:
-    from selsearch_cli.evaluation.scoring import Scores
+    from selsearch_cli.evaluation.scores import Scores
 
 log = logging.getLogger(__name__)
 
@@ -206,9 +206,10 @@ def _gallery(file: ProposalFile, positions: list[int], photos: _Photos) -> Itera
 
 
 def _quality(file: ProposalFile, annotations: Annotations, photos: _Photos) -> dict[str, Any]:
-    from selsearch_cli.evaluation.scoring import score_files  # loads numba
+    from selsearch_cli.evaluation.methods import methods_of
+    from selsearch_cli.evaluation.scoring import score  # loads numba
 
-    scores = score_files([file], annotations)
+    scores = score(methods_of([file], annotations), annotations)
     return {
         "source": annotations.path.absolute().name,
         "summary": scores.summary(),

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from selsearch_cli.annotations.base import AnnotatedImage, Annotations
-from selsearch_cli.annotations.pairing import check_size
+from selsearch_cli.annotations.omissions import LeftOut
+from selsearch_cli.annotations.pairing import joined, pair
 from selsearch_cli.errors import SelsearchError, UsageError
-from selsearch_cli.sources.matching import find_entries, match_entries
+from selsearch_cli.sources.matching import match_entries
 from selsearch_cli.sources.names import to_name
 from selsearch_cli.store.reader import ProposalFile
 from selsearch_cli.view import pictures, windows
@@ -67,7 +68,6 @@ def show(
     image = file.image(name)
     if annotations:
         objects = _objects(file, position, annotations)
-        check_size(objects, found.width, found.height, annotations)
         picture = pictures.best_boxes_picture(image, found.boxes[:top], objects.counted(), part)
     elif levels:
         index = pictures.chosen_hierarchy(file.config, hierarchy)
@@ -95,7 +95,10 @@ def _find(file: ProposalFile, typed: str) -> tuple[str, int]:
 
 
 def _objects(file: ProposalFile, position: int, annotations: Annotations) -> AnnotatedImage:
-    for index, place in find_entries(file, annotations.names, annotations).items():
-        if place == position:
-            return annotations[index]
-    raise SelsearchError(f"{annotations} does not annotate {file.names[position]}. Choose another.")
+    records = pair(file, annotations).records_of(position)
+    if not records:
+        name = file.names[position]
+        raise SelsearchError(f"{annotations} does not annotate {name}. Choose another.")
+    if left_out := LeftOut(annotations, records, elsewhere=False).checked():
+        log.info("%s", left_out)
+    return joined(records)

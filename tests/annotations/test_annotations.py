@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -8,10 +7,10 @@ from pycocotools import mask as run_lengths
 
 from selsearch_cli.annotations.coco import CocoAnnotations
 from selsearch_cli.annotations.examples import all_examples
-from selsearch_cli.annotations.pairing import check_size
+from selsearch_cli.annotations.omissions import LeftOut
+from selsearch_cli.annotations.shapes import run_length_mask
 from selsearch_cli.annotations.voc import VocAnnotations
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.sources.matching import match_names
 
 XML = """<?xml version="1.0"?>
 <annotation>
@@ -49,7 +48,9 @@ def voc(folder, xml=XML, name="Annotations/a.xml", encoding="utf-8"):
         {"xml": XML.replace("<difficult>1", "<difficult>True").replace("bndbox", "BndBox")},
         {"xml": XML.replace("<annotation>", '<annotation xmlns="urn:x" verified="yes">')},
         {"xml": XML.replace("<ymin>1<", "<ymin>0<")},
-        {"xml": XML.replace("<xmin>2<", "<xmin>4<").replace("<xmax>4<", "<xmax>2<")},
+        {"xml": XML.replace('"1.0"', '"1.0" encoding="GB2312"'), "encoding": "gb2312"},
+        {"xml": XML.replace('"1.0"', '"1.0" encoding="ISO-8859-1"'), "encoding": "latin1"},
+        {"xml": XML.replace("<name>person", "<!-- seen --><name><!-- twice -->person")},
     ],
 )
 def test_voc_as_tools_write_it(tmp_path, options):
@@ -68,14 +69,48 @@ def test_voc_as_tools_write_it(tmp_path, options):
         ("30.5", "nan", "<xmax> is 'nan'"),
         ("<ymax>20</ymax>", "", "no <ymax>"),
         ("<name>person</name>", "", "no <name>"),
-        ("<difficult>1", "<difficult>maybe", "'maybe'"),
-        ("</annotation>", "", "no element found"),
-        ("annotation>", "annotations>", "not <annotation>"),
+        ("<name>person", "<difficult>maybe</difficult><name>person", "'maybe'"),
+        ("<xmin>11", "<xmin>31", "<xmax> is below <xmin>"),
     ],
 )
-def test_broken_voc_names_the_file_and_the_cause(tmp_path, old, new, message):
-    with pytest.raises(SelsearchError, match=rf"a\.xml.*{message}"):
-        list(voc(tmp_path, XML.replace(old, new)))
+def test_a_broken_voc_object_is_left_out_and_named(tmp_path, old, new, message):
+    (image,) = voc(tmp_path, XML.replace(old, new))
+    (omission,) = image.omissions
+    assert image.classes == ("café",) and not image.problem
+    assert "a.xml, object 1" in omission.note and message in omission.note
+
+
+@pytest.mark.parametrize("xml", [XML[:-20], XML.replace("annotation>", "annotations>"), ""])
+def test_a_broken_voc_file_is_left_out_unless_most_are(tmp_path, xml):
+    dataset = voc(tmp_path, xml)
+    with pytest.raises(SelsearchError, match=r"1 of 1 image cannot be used: .*a\.xml"):
+        LeftOut(dataset, dataset).checked()
+    dataset = voc(tmp_path, name="Annotations/b.xml")
+    assert str(LeftOut(dataset, dataset).checked()) == (
+        "Left out: 1 object marked difficult (--difficult counts them); "
+        "1 image that cannot be used."
+    )
+
+
+def test_xml_entities_read_no_file(tmp_path):
+    (tmp_path / "note.txt").write_text("private")
+    doctype = f'<!DOCTYPE annotation [<!ENTITY x SYSTEM "{tmp_path}/note.txt">]><annotation>&x;'
+    (image,) = voc(tmp_path, XML.replace("<annotation>", doctype).replace("person", "person&x;"))
+    assert image.classes == ("person", "café")
+
+
+def test_cvat_turned_boxes_give_their_bounds(tmp_path):
+    turn = "<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes>"
+    (image,) = voc(
+        tmp_path, XML.replace("<difficult>1</difficult>", turn).replace("max>5<", "max>9<")
+    )
+    assert image.boxes[1].tolist() == [0, 4, 6, 7]
+    size = {"images": [{"id": 9, "file_name": "b.jpg", "width": 200, "height": 150}]}
+    bars = ({"bbox": [90, 5, 20, 140], "attributes": {"rotation": one}} for one in (90, 0, 45))
+    boxes = coco(tmp_path, *bars, **size)[0].boxes
+    reach = 80 / 2**0.5
+    assert boxes[:2].tolist() == [[30, 65, 170, 85], [90, 5, 110, 145]]
+    assert boxes[2] == pytest.approx([100 - reach, 75 - reach, 100 + reach, 75 + reach])
 
 
 def test_voc_splits_and_image_paths(tmp_path):
@@ -100,9 +135,24 @@ def test_voc_splits_and_image_paths(tmp_path):
     ]
     with pytest.raises(SelsearchError, match="Splits there: val"):
         VocAnnotations(tmp_path, "test")
-    split.write_text("c\nd\n")
+    split.write_text("c\nb\nd\n")  # as ImageNet's lists, in which some images have no boxes
+    dataset = VocAnnotations(tmp_path, "val")
+    assert dataset.ids == ["c", "b"] and LeftOut(dataset).figures()["images"] == 1
+    split.write_text("c\nd\ne\n")
     with pytest.raises(SelsearchError, match="'d', which has no XML"):
         VocAnnotations(tmp_path, "val")
+
+
+def test_roboflow_splits_are_folders(tmp_path):
+    for name in ("train/a.xml", "valid/b.xml"):
+        voc(tmp_path, name=name)
+    assert VocAnnotations(tmp_path, "val").names == ["valid/b"]
+
+
+def drawn(mask, width, height):
+    pixels = np.zeros((height, width), bool)
+    pixels[mask.top :, mask.left :][: len(mask.pixels), : mask.pixels.shape[1]] = mask.pixels
+    return pixels
 
 
 def test_voc_masks(tmp_path):
@@ -114,18 +164,15 @@ def test_voc_masks(tmp_path):
     path = tmp_path / "SegmentationObject/a.png"
     PIL.Image.fromarray(numbers).convert("P").save(path)
     (first, second), void = dataset.masks(dataset[0])
-    assert first is None and np.array_equal(second, numbers == 2) and void.sum() == 60
+    assert first.reason == "no_mask" and void.pixels.sum() == 60
+    assert np.array_equal(second.pixels, numbers == 2)
+    without_first = voc(tmp_path, XML.replace("30.5", "?"))
+    (second,) = without_first.masks(without_first[0]).objects
+    assert np.array_equal(second.pixels, numbers == 2)
     for wrong, message in ((numbers // 2 * 3, "does not fit"), (numbers.T, "is 40×60")):
         PIL.Image.fromarray(wrong).save(path)
-        with pytest.raises(SelsearchError, match=message):
+        with pytest.raises(ValueError, match=message):
             dataset.masks(dataset[0])
-
-
-def test_boxes_outside_an_image_of_unstated_size_are_refused(tmp_path):
-    dataset = voc(tmp_path, XML.replace("<width>60</width><height>40</height>", ""))
-    check_size(dataset[0], 30, 20, dataset)
-    with pytest.raises(SelsearchError, match=r"reach to x = 30\.5"):
-        check_size(dataset[0], 20, 30, dataset)
 
 
 def coco(folder, *annotations, encoding="utf-8", **changes):
@@ -169,7 +216,44 @@ def test_every_kind_of_coco_mask(tmp_path):
     ]
     dataset = coco(tmp_path, *({"segmentation": kind} for kind in kinds))
     assert dataset[0].boxes.tolist() == [[1, 1, 4, 3]] * len(kinds)
-    assert np.array_equal(list(dataset.masks(dataset[0]).objects), [mask] * len(kinds))
+    masks = [drawn(one, 6, 4) for one in dataset.masks(dataset[0]).objects]
+    assert np.array_equal(masks, [mask] * len(kinds))
+
+
+def test_run_lengths_against_pycocotools_and_cut_anywhere():
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        height, width = rng.integers(1, 300, 2).tolist()
+        mask = np.zeros((height, width), np.uint8, order="F")
+        part = mask[rng.integers(height) * rng.integers(2) :, rng.integers(width) :][:150, :9]
+        part[:] = rng.random(part.shape) < rng.choice([0.05, 0.95, 1])
+        part[0, 0] = 1
+        counts = run_lengths.encode(mask)["counts"].decode()
+        assert np.array_equal(drawn(run_length_mask(counts, width, height), width, height), mask)
+        for end in rng.integers(len(counts), size=5):
+            with pytest.raises(ValueError, match="'counts'"):
+                run_length_mask(counts[:end], width, height)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "message"),
+    [
+        ({"bbox": [1, 2, 3]}, "not x, y, w, h"),
+        ({"bbox": [5, 2, 3, float("nan")]}, "not finite"),
+        ({"bbox": [5, 2, 3, 0]}, "empty"),
+        ({"bbox": [5, 2, 3, 1], "category_id": None}, "neither a whole number"),
+        ({"bbox": [5, 2, 3, 1], "image_id": None}, "neither a whole number"),
+        ({"segmentation": {"size": [6, 4], "counts": [24]}}, "'size'"),
+        ({"segmentation": {"size": [4, 6], "counts": [2, 99]}}, "'counts'"),
+        ({"segmentation": {"size": [4, 6], "counts": "5220"}}, "'counts'"),
+        ({"segmentation": [[0, 0, 1e12, 0, 3, 3]]}, "far outside"),
+    ],
+)
+def test_a_broken_coco_object_is_left_out_and_named(tmp_path, annotation, message):
+    dataset = coco(tmp_path, {"bbox": [1, 1, 2, 2]}, annotation)
+    figures = LeftOut(dataset, dataset).checked().figures()
+    assert dataset[0].boxes.tolist() == [[1, 1, 3, 3]] and figures["reasons"] == {"unusable": 1}
+    assert "a.json" in figures["records"][0] and message in figures["records"][0]
 
 
 @pytest.mark.parametrize(
@@ -177,41 +261,12 @@ def test_every_kind_of_coco_mask(tmp_path):
     [
         ({"bbox": [0.1, 0.1, 0.5, 0.5]}, {}, "in pixels"),
         ({"bbox": [1, 2, 3]}, {}, "b.jpg.*not x, y, w, h"),
-        ({"bbox": [5, 2, 3, float("nan")]}, {}, "nan"),
-        ({"segmentation": {"size": [6, 4], "counts": [24]}}, {}, "'size'"),
-        ({"segmentation": {"size": [4, 6], "counts": [2, 99]}}, {}, "'counts'"),
-        ({"segmentation": [[0, 0, 1e12, 0, 3, 3]]}, {}, "far outside"),
         ({}, {"images": []}, "no 'images'"),
         ({}, {"images": [{"id": 1}]}, "no 'file_name'"),
-        ({}, {"images": [{"id": 1, "file_name": "a"}] * 2}, "id 1 is also"),
+        ({}, {"images": [{"id": 1, "file_name": name} for name in "ab"]}, "id 1 is also"),
     ],
 )
-def test_broken_coco_names_the_file_and_the_cause(tmp_path, annotation, changes, message):
+def test_coco_that_is_mostly_broken_is_an_error(tmp_path, annotation, changes, message):
     with pytest.raises(SelsearchError, match=rf"a\.json.*{message}"):
-        list(coco(tmp_path, annotation, **changes))
-
-
-@pytest.mark.parametrize(
-    ("names", "annotated", "expected"),
-    [
-        (["b.jpg", "c.jpg", "a.JPG"], ["a", "b"], [1, None, 0]),
-        (["val/a.jpg"], ["a.jpg"], [0]),
-        (["a.jpg"], ["C:\\data\\A.jpeg"], [0]),
-        (["x/1.jpg", "y/1.jpg", "z/1.jpg"], ["d/y/1.jpg", "./x/1.jpg"], [1, 0, None]),
-        (["a.jpg", "old/a.jpg"], ["a"], [0, None]),
-        (["a.jpg", "a.png", "A.jpg"], ["A.jpg", "a.png", "a.jpg"], [2, 1, 0]),
-        (["v1.2.jpg", "v1.3.jpg"], ["v1.3", "v1.2"], [1, 0]),
-        (["cafe\u0301.jpg"], ["caf\u00e9.jpg"], [0]),
-    ],
-)
-def test_names_match(names, annotated, expected):
-    assert match_names(names, annotated, Path("x")) == expected
-
-
-@pytest.mark.parametrize(
-    ("names", "annotated"),
-    [(["1.jpg"], ["x/1.jpg", "y/1.jpg"]), (["x/1.jpg", "y/1.jpg"], ["1"])],
-)
-def test_names_are_never_guessed(names, annotated):
-    with pytest.raises(SelsearchError, match=r"x/1\.jpg (or|and) y/1\.jpg"):
-        match_names(names, annotated, Path("x"))
+        dataset = coco(tmp_path, annotation, **changes)
+        LeftOut(dataset, dataset).checked()

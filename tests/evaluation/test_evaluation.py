@@ -125,7 +125,7 @@ def test_mismatches_are_named_and_never_lower_the_score(selsearch, coco, tmp_pat
     assert "c.jpg" in result.stderr and json.loads(result.stdout)["mabo"] == 1
     for boxes, size, options, status, message in [
         ({"c.jpg": hit}, (200, 100), [], 1, "names like 'c.jpg'"),
-        ({"b.jpg": hit}, (100, 200), [], 1, "EXIF"),
+        ({"b.jpg": hit}, (100, 200), [], 1, "no EXIF"),
         ({"b.jpg": hit}, (100, 50), [], 1, "200×100, but the image is 100×50"),
         ({"b.jpg": hit}, (200, 100), ["--regions"], 2, "--no-regions"),
         ({"b.jpg": hit}, (200, 100), ["--voc", tmp_path], 2, "either"),
@@ -144,6 +144,43 @@ def test_the_plot_shows_each_file_and_spares_photos(selsearch, file, coco, tmp_p
     assert PIL.Image.open(plot).size == (3, 3)
 
 
+def test_every_omission_is_counted_in_the_table_the_json_and_the_report(
+    selsearch, evaluate, file, coco, tmp_path
+):
+    content = json.loads(coco.read_text())
+    content["annotations"][1]["bbox"] = [300, 0, 20, 20]
+    coco.write_text(json.dumps(content))
+    left_out = evaluate(file, "--coco", coco)["left_out"]
+    assert (left_out["objects"], left_out["reasons"]) == (2, {"ignored": 1, "unusable": 1})
+    line = "1 object marked crowd (--crowd counts them); 1 object that cannot be used."
+    result = selsearch("eval", file, "--coco", coco)
+    assert line in result.stdout and "a.jpg: a box lies outside" in result.stderr
+    selsearch("report", file, "--coco", coco, "-o", tmp_path / "report.html")
+    assert line in (tmp_path / "report.html").read_text()
+
+
+def test_brush_masks_that_cvat_marks_as_crowds(selsearch, evaluate, file, tmp_path):
+    coco = annotated(tmp_path / "coco.json", {"a.jpg": [("cat", (0, 0, 100, 100), 1)] * 3})
+    assert (
+        "3 objects marked crowd (--crowd"
+        in selsearch("eval", file, "--coco", coco, status=1).stderr
+    )
+    assert evaluate(file, "--coco", coco, "--crowd")["recall"] == 1
+
+
+def test_precision_and_selection_worked_out_by_hand(evaluate, coco, tmp_path):
+    whole, cat, again, crowd = [0, 0, 200, 100], [0, 0, 50, 40], [0, 0, 50, 36], [100, 50, 150, 90]
+    file = stored(tmp_path / "a.h5", {"b.jpg": [whole, cat, again, crowd, MISS]})
+    result = evaluate(file, "--coco", coco, "--at", "1,2", "--at", 3)
+    assert (result["precision"], result["repeats"], result["ar_all"]) == (1 / 4, 1 / 4, 1)
+    assert list(result["precision_at"].values())[:3] == [0, 1 / 2, 1 / 3]
+    assert list(result["ar"].items())[:3] == [("1", 0), ("2", 1), ("3", 1)]
+    assert evaluate(file, "--coco", coco, "--max-overlap", 0.5)["precision"] == 1 / 3
+    result = evaluate(file, "--coco", coco, "--max-area", 0.5, "--top", 1)
+    assert (result["precision"], result["ar"]["1"], result["boxes_per_image"]) == (1, 1, 1)
+    assert "--max-area 0.5 --top 1" in result["protocol"]
+
+
 def test_best_of_first_against_slices():
     rng = np.random.default_rng(0)
     for n_boxes in (0, 1, 2, 5, 6, 9, 30):
@@ -152,7 +189,7 @@ def test_best_of_first_against_slices():
         assert metrics.best_of_first(table, (1, 2, 5, 9)).tolist() == expected
 
 
-def pycocotools_ar(path, boxes_by_name):
+def pycocotools_scorer(path, boxes_by_name):
     truth = COCO(path)
     results = [
         {"image_id": i, "category_id": 0, "bbox": [x0, y0, x1 - x0, y1 - y0], "score": -rank}
@@ -164,7 +201,12 @@ def pycocotools_ar(path, boxes_by_name):
     scorer.params.useCats, scorer.params.maxDets = 0, [10, 100, 1000]
     scorer.evaluate()
     scorer.accumulate()
-    return scorer.eval["recall"].mean(axis=(0, 1)).tolist()  # by size, then by number of boxes
+    return scorer
+
+
+def pycocotools_ar(path, boxes_by_name):
+    recall = pycocotools_scorer(path, boxes_by_name).eval["recall"]
+    return recall.mean(axis=(0, 1)).tolist()  # by size, then by number of boxes
 
 
 def test_average_recall_equals_pycocotools_where_objects_lie_apart(evaluate, tmp_path):
@@ -178,6 +220,54 @@ def test_average_recall_equals_pycocotools_where_objects_lie_apart(evaluate, tmp
     result = evaluate(stored(tmp_path / "a.h5", boxes), "--coco", coco)
     ours = [list(one["ar"].values()) for one in (result, *result["sizes"].values())]
     assert np.allclose(ours, pycocotools_ar(coco, boxes)) and 0 < ours[0][0] < ours[0][1] < 1
+
+
+def results_file(path, boxes_by_id):
+    """The entries are shuffled, so only their scores give the order."""
+    entries = [
+        {"image_id": id, "category_id": 0, "bbox": [x0, y0, x1 - x0, y1 - y0], "score": 0.99**rank}
+        for id, boxes in boxes_by_id.items()
+        for rank, (x0, y0, x1, y1) in enumerate(np.asarray(boxes).tolist())
+    ]
+    np.random.default_rng(0).shuffle(entries)
+    path.write_text(json.dumps(entries))
+    return path
+
+
+def test_a_results_file_scores_as_in_pycocotools(evaluate, tmp_path):
+    rng = np.random.default_rng(1)
+    truth = np.array([[0, 0, 99, 99], [110, 5, 160, 50], [170, 60, 195, 85]])
+    coco = annotated(
+        tmp_path / "coco.json",
+        {name: [("cat", box, 0) for box in truth.tolist()] for name in "abcd"},
+    )
+    boxes = {
+        id: truth[rng.integers(3, size=150)] + rng.uniform(-12, 12, (150, 4)) for id in range(3)
+    }
+    result = evaluate(results_file(tmp_path / "theirs.json", boxes), "--coco", coco)
+    ours = [list(one["ar"].values()) for one in (result, *result["sizes"].values())]
+    scorer = pycocotools_scorer(coco, boxes)
+    assert np.allclose(ours, pycocotools_ar(coco, boxes)) and result["images"] == 4
+    hits = np.array([one["dtMatches"][0] > 0 for one in scorer.evalImgs[:3]])
+    assert [result["precision"], result["precision_at"]["10"]] == [hits.mean(), hits[:, :10].mean()]
+
+
+def test_a_results_file_beside_ours_is_scored_on_our_images(
+    selsearch, evaluate, file, coco, tmp_path
+):
+    boxes = {1: [MISS, [0, 0, 50, 40]], 3: [[0, 0, 10, 10]]}
+    theirs = results_file(tmp_path / "theirs.json", boxes)
+    ours, other = evaluate(file, theirs, "--coco", coco)["files"]
+    assert (other["images"], other["objects"], other["recall"]) == (3, ours["objects"], 1 / 4)
+    assert evaluate(file, theirs, "--coco", coco, "--pool")["recall"] == 3 / 4
+    assert evaluate(theirs, "--coco", coco, "--min-confidence", 0.991)["recall"] == 1 / 5
+    for boxes, message in (
+        ({77: [MISS]}, "such as 77"),
+        ({1: [[5, 5, 0, 0]]}, "entry 1"),
+        ({}, "no list"),
+    ):
+        results_file(theirs, boxes)
+        assert message in selsearch("eval", theirs, "--coco", coco, status=1).stderr
 
 
 def test_one_box_serves_two_objects_unlike_in_pycocotools(evaluate, tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from selsearch_cli.boxes import overlaps
-from selsearch_cli.evaluation.matches import HIT, IGNORED, MISS, REPEAT, match_boxes
+from selsearch_cli.evaluation.matches import HIT, IGNORED, MISS, OUTCOMES, REPEAT, match_boxes
 
 
 def random_boxes(rng, n, span, side):
@@ -36,7 +36,9 @@ def test_matches_against_the_table_of_all_pairs(n_objects, n_boxes):
     assert np.array_equal(found.best, table.max(axis=1, initial=0))
     expected = [boxes[row.argmax()].tolist() if row.any() else [0] * 4 for row in table]
     assert found.best_boxes.tolist() == expected
-    assert found.outcomes.tolist() == plain_outcomes(table, ignored)
+    outcomes = plain_outcomes(table, ignored)
+    tally = [[outcomes[:n].count(one) for one in OUTCOMES] for n in (1, 2, 50, 999, None)]
+    assert found.tally.tolist() == tally
 
 
 def test_a_crowded_scene_needs_no_table_of_all_pairs():

@@ -8,7 +8,8 @@ import pytest
 from plain_masks import TILE_CONFIG, drawn, in_tiles
 
 from selsearch_cli import propose
-from selsearch_cli.annotations.base import Masks
+from selsearch_cli.annotations.base import Mask, Masks
+from selsearch_cli.annotations.omissions import NO_MASK, Omission
 from selsearch_cli.evaluation.regions import count_distinct, object_masks, region_overlaps
 
 RANDOM = np.random.default_rng(0)
@@ -41,7 +42,8 @@ def test_region_overlaps_against_drawn_masks(case):
     if case == "kept":
         found = replace(found[:9], region_source=found[:9].patches())
         proposed = found.masks()
-    masks = object_masks(Masks(iter([None, *TRUTH, VOID]), VOID), np.arange(5) < 4)
+    given = Masks(iter([Omission(NO_MASK), *map(Mask, [*TRUTH, VOID])]), Mask(VOID))
+    masks = object_masks(given, np.arange(5) < 4)
     assert masks.indices.tolist() == [1, 2, 3]
     scored = region_overlaps(found, masks, chosen)
     assert np.array_equal(scored.best, plain_overlaps(np.array(proposed)).max(axis=1))
@@ -58,9 +60,7 @@ def test_thousands_of_objects_need_little_memory():
 
     def dots():
         for y, x in np.ndindex(55, 55):
-            mask = np.zeros((110, 110), bool)
-            mask[2 * y : 2 * y + 2, 2 * x : 2 * x + 2] = True
-            yield mask
+            yield Mask(np.ones((2, 2), bool), 2 * x, 2 * y)
 
     masks = object_masks(Masks(dots(), None), np.ones(55 * 55, bool))
     region_overlaps(found[:1], masks, [0])  # compiling is not to be counted

@@ -5,7 +5,7 @@ import pytest
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.sources.folder import Folder
 from selsearch_cli.sources.listing import Listing
-from selsearch_cli.sources.matching import find_entries
+from selsearch_cli.sources.matching import find_entries, match_names
 
 
 def found(folder, names, entries):
@@ -32,3 +32,29 @@ def test_a_labelling_tools_own_folders_match_with_a_warning_that_names_both(capl
 
 def test_an_image_may_be_listed_twice():
     assert found("/data", ["x/a.jpg", "x/b.jpg"], ["a.jpg", "b.jpg", "a.jpg"]) == {0: 0, 1: 1, 2: 0}
+
+
+@pytest.mark.parametrize(
+    ("names", "annotated", "expected"),
+    [
+        (["b.jpg", "c.jpg", "a.JPG"], ["a", "b"], [1, None, 0]),
+        (["val/a.jpg"], ["a.jpg"], [0]),
+        (["a.jpg"], ["C:\\data\\A.jpeg"], [0]),
+        (["x/1.jpg", "y/1.jpg", "z/1.jpg"], ["d/y/1.jpg", "./x/1.jpg"], [1, 0, None]),
+        (["a.jpg", "old/a.jpg"], ["a"], [0, None]),
+        (["a.jpg", "a.png", "A.jpg"], ["A.jpg", "a.png", "a.jpg"], [2, 1, 0]),
+        (["v1.2.jpg", "v1.3.jpg"], ["v1.3", "v1.2"], [1, 0]),
+        (["cafe\u0301.jpg"], ["caf\u00e9.jpg"], [0]),
+    ],
+)
+def test_names_match(names, annotated, expected):
+    assert match_names(names, annotated, "x") == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "annotated"),
+    [(["1.jpg"], ["x/1.jpg", "y/1.jpg"]), (["x/1.jpg", "y/1.jpg"], ["1"])],
+)
+def test_names_are_never_guessed(names, annotated):
+    with pytest.raises(SelsearchError, match=r"x/1\.jpg (or|and) y/1\.jpg"):
+        match_names(names, annotated, "x")

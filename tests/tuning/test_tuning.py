@@ -61,7 +61,7 @@ def table(printed):
 
 def test_candidates_find_what_each_strategy_finds_alone(data):
     dataset, grid = CocoAnnotations(data / "red.json"), load_config(data / "grid.yaml")
-    examples, _ = draw_examples(list_images([data / "images"]), dataset, 7, 0, False)
+    examples = draw_examples(list_images([data / "images"]), dataset, 7, 0).training
     candidates = measure_strategies(grid, examples, ImageMapper(1))
     for row, strategy in enumerate(grid.hierarchies):
         config = type(grid)(as_groups([strategy]), min_side=10)
@@ -120,7 +120,7 @@ def test_the_choice_is_near_the_best_of_all(seed):
 def test_held_out_images_are_not_learned_from(data):
     images, annotations = list_images([data / "images"]), CocoAnnotations(data / "red.json")
     for count, n_held_out in ((5, 1), (10, 2)):
-        learning, held_out = draw_examples(images, annotations, count, 0, False)
+        learning, held_out, _ = draw_examples(images, annotations, count, 0)
         assert len(held_out) == n_held_out and len(set(map(str, [*learning, *held_out]))) == count
 
 

@@ -36,7 +36,6 @@ def train_ranker(
     config: ConfigSource = DEFAULT_PRESET,
     *,
     max_images: int = 5000,
-    include_ignored: bool = False,
     seed: int = 0,
     jobs: int | None = None,
     overwrite: bool = False,
@@ -53,7 +52,7 @@ def train_ranker(
         The model file to write.
     config : str, path, dict or Config
         The search whose boxes the model will rank.
-    max_images, include_ignored, seed, jobs, overwrite : optional
+    max_images, seed, jobs, overwrite : optional
         As the command's options.
 
     Returns
@@ -70,7 +69,7 @@ def train_ranker(
     """
     output, config = Path(output), load_config(config, rank="consensus")
     check_output(output, Kind.versioned(KIND), [images, annotations, config.file], overwrite)
-    training, held_out = draw_examples(images, annotations, max_images, seed, include_ignored)
+    training, held_out, left_out = draw_examples(images, annotations, max_images, seed)
     mapper = ImageMapper(jobs, config.time_limit)
     features, shifts, best = collect_samples(config, training, seed, mapper)
     if not (best >= NEAR).any():
@@ -85,7 +84,8 @@ def train_ranker(
     table = comparison(
         {"consensus": config, "learned": load_config(config, model=output)}, held_out, mapper
     )
-    return mapper.outcome(len(training) + len(held_out), text=f"Trained on {trained_on}.\n{table}")
+    text = f"Trained on {trained_on}. {left_out}\n{table}"
+    return mapper.outcome(len(training) + len(held_out), text=text)
 
 
 def collect_samples(
