@@ -32,3 +32,14 @@ class ImageError(SelsearchError):
 
 class DamageError(SelsearchError):
     """A file of ours that fails its checks."""
+
+
+class OutageError(SelsearchError):
+    """A fault of the network, which says nothing about any image. It stops the command."""
+
+
+def missing_extra(purpose: str, extra: str, packages: str) -> SelsearchError:
+    return SelsearchError(
+        f"{purpose} needs selsearch-cli[{extra}]. Install it beside selsearch: "
+        f"pip install {packages}"
+    )

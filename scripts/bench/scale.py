@@ -15,13 +15,12 @@ from PIL import Image
 from runs import Cost, finish, measure, start
 
 from selsearch_cli import open_proposals
-from selsearch_cli.sources.listing import shard_of
-from selsearch_cli.sources.shards import Shard
+from selsearch_cli.sources.shards import Shard, shard_of
 from selsearch_cli.store.writer import write_records
 
 CONFIG = "strategies: {colour_spaces: I, similarities: S, k: 10}\nmin_side: 0"
 N_SHARDS = 16
-A_FOLDER = 1000
+PER_FOLDER = 1000
 READ = """
 import sys
 from selsearch_cli import open_proposals
@@ -34,8 +33,8 @@ def make_links(folder: Path, n_images: int) -> None:
     image = Image.new("RGB", (16, 16), "white")
     image.paste("blue", (4, 4, 12, 10))
     for number in range(n_images):
-        path = f"{folder}/{number // A_FOLDER:04}/{number % A_FOLDER:04}.bmp"
-        if number % A_FOLDER == 0:
+        path = f"{folder}/{number // PER_FOLDER:04}/{number % PER_FOLDER:04}.bmp"
+        if number % PER_FOLDER == 0:
             os.makedirs(os.path.dirname(path))
             image.save(first := path)
         else:

@@ -15,8 +15,8 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli.annotations.omissions import UNUSABLE, Omission
 from selsearch_cli.errors import MALFORMED, SelsearchError, UsageError
 from selsearch_cli.sources.folder import Folder
+from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing, list_images
-from selsearch_cli.sources.source import SourceImage
 
 
 class AnnotatedObject(NamedTuple):

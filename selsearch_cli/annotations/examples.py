@@ -10,8 +10,8 @@ from selsearch_cli.annotations.base import AnnotatedImage, Annotations
 from selsearch_cli.annotations.omissions import LeftOut
 from selsearch_cli.annotations.pairing import joined, pair_all, pair_chosen
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing
-from selsearch_cli.sources.source import SourceImage
 
 HELD_OUT_SHARE = 0.2
 MOST_HELD_OUT = 200

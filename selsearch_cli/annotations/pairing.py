@@ -28,9 +28,10 @@ from selsearch_cli.annotations.omissions import OTHER_SIZE, UNUSABLE, Omission
 from selsearch_cli.annotations.opening import FRAMES
 from selsearch_cli.errors import MALFORMED, SelsearchError
 from selsearch_cli.images.geometry import read_geometry
+from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.matching import NamedImages, find_entries, other_split, recogniser_of
-from selsearch_cli.sources.source import UNKNOWN, SourceImage
+from selsearch_cli.sources.source import UNKNOWN
 
 log = logging.getLogger(__name__)
 

@@ -31,7 +31,7 @@ def _counts(_context: click.Context, option: click.Parameter, given: tuple[str, 
 @options.plot
 @options.overwrite
 @options.as_json
-def command(files: tuple[Path, ...], images: Path | None, **given: Any) -> Any:
+def command(files: tuple[Path, ...], images: str | None, **given: Any) -> Any:
     """Measure how well proposals cover annotated objects.
 
     Each object takes the box that overlaps it most. MABO is that overlap, averaged within each

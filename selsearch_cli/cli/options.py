@@ -23,17 +23,17 @@ class _OutputFile(click.Path):
 
 
 class _Images(click.Path):
-    """A folder, as the listing of its images."""
+    """One INPUT, as the listing of its images."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return _list_images([super().convert(value, param, ctx)])
+        return list_images([value])
 
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 PATH = click.Path(path_type=Path)
 OUTPUT_FILE = _OutputFile(dir_okay=False, path_type=Path)
-IMAGES = _Images(exists=True, path_type=Path)
+IMAGES = _Images()
 
 
 def call(function: str, **arguments: Any) -> Any:
@@ -62,11 +62,11 @@ def _joined(name: str, make: Callable[..., Any], names: list[str], *parts: Decor
     return decorate
 
 
-def _list_images(inputs: Any, image_list: Path | None = None) -> Any:
-    return call("sources.listing.list_images", inputs=inputs, image_list=image_list)
+def list_images(inputs: Any, **choices: Any) -> Any:
+    return call("sources.listing.list_images", inputs=inputs, **choices)
 
 
-def opened(path: Path | None, images: Path | None = None) -> Any:
+def opened(path: Path | None, images: str | None = None) -> Any:
     """A proposals file that stays open until the command ends, or None."""
     file = path and call("store.reader.open_proposals", path=path, images=images)
     return file if file is None else click.get_current_context().with_resource(file)
@@ -138,7 +138,7 @@ def selection(command: Command) -> Command:
     return command
 
 
-inputs = click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="INPUT...")
+inputs = click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 image_list = click.option(
     "--list", "image_list", type=FILE, help="Only these images: one path or id per line."
 )
@@ -153,9 +153,21 @@ seed = click.option(
     "--seed", metavar="N", type=click.IntRange(0, 2**32 - 1),
     help="Seed of random choices.  [default: 0]",
 )  # fmt: skip
-listing = _joined("images", _list_images, ["inputs", "image_list"], inputs, image_list)
+every = click.option(
+    "--every", metavar="N", type=click.IntRange(min=1), help="Of a video, every N-th frame."
+)
+column = click.option("--column", metavar="NAME", help="Of a Parquet file, this column of images.")
+listing = _joined(
+    "images",
+    list_images,
+    ["inputs", "image_list", "every", "column"],
+    inputs,
+    image_list,
+    every,
+    column,
+)
 moved_images = click.option(
-    "--images", type=FOLDER, help="The folder of the images, if it has moved."
+    "--images", metavar="DIR|URL", help="The folder of the images, if it has moved."
 )
 proposals_file = _joined(
     "file",

@@ -40,6 +40,8 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
 @click.option("--no-regions", is_flag=True, help="Store boxes only: a far smaller file, no masks.")
 @click.option("--full-resolution", is_flag=True, help="Never reduce a large image for the search.")
 @options.image_list
+@options.every
+@options.column
 @click.option("--shard", metavar="I/N", callback=_shard, help="Only part I of N, counted from 0.")
 @click.option("--scheduler", metavar="ADDRESS", help="Send the work to this Dask scheduler.")
 @click.option(
@@ -52,7 +54,7 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
 @click.option("--prune", is_flag=True, help="Drop stored images that the inputs now lack.")
 @options.overwrite
 def command(
-    inputs: tuple[Path, ...],
+    inputs: tuple[str, ...],
     config: str,
     top: int | None,
     seed: int | None,
@@ -61,22 +63,21 @@ def command(
     regions: str | None,
     no_regions: bool,
     full_resolution: bool,
-    image_list: Path | None,
-    shard: tuple[int, int] | None,
     **how: Any,
 ) -> Any:
     """Find ranked boxes and regions in images, and store them in one HDF5 file.
 
-    An INPUT is a folder, searched recursively, or an image. Repeat the command to carry on after
-    an interruption, or to add new and changed images. Exit status 3 means that the file was
-    written but some images failed. --top, --seed and --rank replace the config's values.
+    An INPUT is a folder, searched recursively; an image; a tar, zip, Parquet or video file; or a
+    quoted pattern or a URL of these. Repeat the command to carry on after an interruption, or to
+    add new and changed images. Exit status 3 means that the file was written but some images
+    failed. --top, --seed and --rank replace the config's values.
 
     \b
     Examples:
       selsearch run photos/ -o proposals.h5
       selsearch run photos/ -c quality --top 2000 --no-regions -o boxes.h5
       selsearch run VOC2007/JPEGImages --list VOC2007/ImageSets/Main/val.txt -o val.h5
-      selsearch run imagenet/ --list train.txt --shard 3/64 -o shards/3.h5
+      selsearch run 's3://sets/train-{0000..1023}.tar' --shard 3/64 -o shards/3.h5
     """
     if regions and no_regions:
         raise click.UsageError("Give --regions or --no-regions, not both.")
@@ -84,8 +85,7 @@ def command(
         top=top, seed=seed, rank=rank, model=model, regions=False if no_regions else regions
     )
     search = load_config(config, **changes, **({"max_megapixels": None} if full_resolution else {}))
-    images = options.call(
-        "sources.listing.list_images", inputs=inputs, image_list=image_list, shard=shard
-    )
+    choices = {key: how.pop(key) for key in ("image_list", "shard", "every", "column")}
+    images = options.list_images(inputs, **choices)
     allowed = click.get_current_context().meta["allow_failures"]
     return options.call("runs.run.run", images=images, config=search, allow_failures=allowed, **how)

@@ -19,9 +19,9 @@ from selsearch_cli.detector.model import DEFAULT_TOP, Detections, Detector, load
 from selsearch_cli.detector.proposer import Proposer
 from selsearch_cli.errors import MALFORMED, SelsearchError
 from selsearch_cli.parallel.outcome import Outcome
+from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.mapping import ImageMapper
-from selsearch_cli.sources.source import SourceImage
 from selsearch_cli.store.reader import ProposalFile
 
 log = logging.getLogger(__name__)

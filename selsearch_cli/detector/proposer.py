@@ -7,8 +7,9 @@ from selsearch_cli.detector.config import DetectorConfig
 from selsearch_cli.detector.model import search_boxes
 from selsearch_cli.detector.warm_up import warm_up
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.matching import find_entries
-from selsearch_cli.sources.source import UNKNOWN, SourceImage
+from selsearch_cli.sources.source import UNKNOWN
 from selsearch_cli.store.reader import ProposalFile
 
 

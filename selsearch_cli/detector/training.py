@@ -4,7 +4,6 @@ import hashlib
 import logging
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,6 +31,7 @@ from selsearch_cli.errors import SelsearchError
 from selsearch_cli.parallel.outcome import Outcome
 from selsearch_cli.parallel.pool import map_each
 from selsearch_cli.parallel.progress import progress
+from selsearch_cli.parallel.worker import Failure
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.mapping import ImageMapper
 from selsearch_cli.sources.source import UNKNOWN
@@ -147,10 +147,9 @@ def _check_same_settings(output: Path, config: DetectorConfig, classes: tuple[st
 
 def _fingerprint(samples: Sequence[Example], config: DetectorConfig, classes: Sequence[str]) -> str:
     digest = hashlib.sha256(repr((software(), config.to_yaml(), classes)).encode())
-    for image, objects in progress(samples, len(samples), "Checking"):
-        content = UNKNOWN
-        with suppress(OSError):  # it fails later, by name
-            content = image.source.digest(image.name)
+    digests = ImageMapper(1, timeout=None).attempt(_digest, samples, "Checking")
+    for (image, objects), content in digests:
+        content = UNKNOWN if isinstance(content, Failure) else content  # it fails later, by name
         known = (
             image.name,
             content,
@@ -160,6 +159,10 @@ def _fingerprint(samples: Sequence[Example], config: DetectorConfig, classes: Se
         )
         digest.update(ascii(known).encode())
     return digest.hexdigest()
+
+
+def _digest(sample: Example) -> int:
+    return sample.image.digest()
 
 
 def _codebooks(
@@ -209,7 +212,7 @@ def _words(
         reasons = [mapper.failures.get(str(sample), "") for sample in samples]
         return {"index": index, "reasons": np.char.encode(reasons, errors="backslashreplace")}
 
-    arrays = stages.run("Words", describe)
+    arrays = stages.run("Words", describe, path)
     reasons = zip(samples, arrays["reasons"], strict=True)
     mapper.failures = {str(sample): reason.decode() for sample, reason in reasons if reason}
     return WordStore(path, arrays["index"])

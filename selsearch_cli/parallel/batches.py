@@ -1,6 +1,8 @@
 """Handing items to workers in batches that are sized by time, with a bound on those in flight."""
 
+import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
@@ -14,33 +16,58 @@ POLL_SECONDS = 1.0
 
 def in_batches(
     items: Sequence[Any],
-    submit: Callable[[list[Any]], Future[Done]],
+    submit: Callable[[int, list[Any]], Future[Done]],
     count_workers: Callable[[], int],
     seconds: float,
     ordered: bool,
+    starts: Sequence[int] = (0,),
     result_of: Callable[[Future[Done]], Done] = Future.result,
 ) -> Generator[tuple[Any, Any], None, None]:
-    """Yield each item with its outcome. A batch takes about `seconds`, going by the last one.
+    """Yield each item with its outcome. `submit` takes a worker's number and its next batch.
 
-    What a worker leaves of a batch, because it was slow or lost, goes out again in smaller ones.
+    A batch takes about `seconds`, going by the last one. What a worker leaves of one, because it
+    was slow or lost, goes out again in smaller ones. Unless `ordered`, a worker keeps to a group
+    of items that are cheaper to do together. The groups begin at `starts`.
     """
-    pending: list[tuple[Future[Done], list[Any]]] = []
-    n_taken, size = 0, 1
-    while n_taken < len(items) or pending:
-        n_workers = count_workers()
-        while n_taken < len(items) and len(pending) < BATCHES_PER_WORKER * n_workers:
-            # The last batches shrink, so that all workers finish together.
-            length = min(size, math.ceil((len(items) - n_taken) / (2 * n_workers)))
-            batch = [items[i] for i in range(n_taken, n_taken + length)]
-            pending.append((submit(batch), batch))
-            n_taken += length
-        awaited = dict(pending[:1] if ordered else pending)
+    dealer, size = _Dealer([0] if ordered else starts, len(items)), 1
+    pending: dict[Future[Done], tuple[int, list[Any]]] = {}
+    while dealer.n_left or pending:
+        n_workers, loads = count_workers(), Counter(worker for worker, _ in pending.values())
+        for level, worker in itertools.product(range(BATCHES_PER_WORKER), range(n_workers)):
+            if dealer.n_left and loads[worker] <= level:
+                # The last batches shrink, so that all workers finish together.
+                positions = dealer.deal(
+                    worker, min(size, math.ceil(dealer.n_left / (2 * n_workers)))
+                )
+                batch = [items[i] for i in positions]
+                pending[submit(worker, batch)] = worker, batch
+        awaited = list(itertools.islice(pending, 1 if ordered else None))
         for future in wait(awaited, POLL_SECONDS, FIRST_COMPLETED).done:
-            batch = awaited[future]
-            pending = [entry for entry in pending if entry[0] is not future]
+            worker, batch = pending.pop(future)
             outcomes, taken = result_of(future)
             fitting = int(seconds * len(outcomes) / max(taken, 1e-6))
             size = max(1, min(fitting, 4 * len(outcomes), LARGEST_BATCH))
-            rest = [batch[i : i + size] for i in range(len(outcomes), len(batch), size)]
-            pending[:0] = [(submit(part), part) for part in rest]
+            if rest := [batch[i : i + size] for i in range(len(outcomes), len(batch), size)]:
+                pending = {submit(worker, part): (worker, part) for part in rest} | pending
             yield from zip(batch, outcomes, strict=False)
+
+
+class _Dealer:
+    """Gives each worker a group of its own. When none is left, it helps with the longest rest."""
+
+    def __init__(self, starts: Sequence[int], n_items: int) -> None:
+        self.n_left = n_items
+        self._rests = [range(*ends) for ends in itertools.pairwise([*starts, n_items])]
+        self._untouched = iter(range(len(self._rests)))
+        self._group_of: dict[int, int] = {}
+
+    def deal(self, worker: int, length: int) -> range:
+        group = self._group_of.get(worker)
+        if group is None or not self._rests[group]:
+            group = next(self._untouched, None)
+        if group is None:
+            group = max(self._group_of.values(), key=lambda one: len(self._rests[one]))
+        self._group_of[worker], rest = group, self._rests[group]
+        self._rests[group] = rest[length:]
+        self.n_left -= len(rest[:length])
+        return rest[:length]

@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError, Future
 from functools import partial
 from typing import Any
 
-from selsearch_cli.errors import SelsearchError
+from selsearch_cli.errors import SelsearchError, missing_extra
 from selsearch_cli.parallel.batches import POLL_SECONDS, Done, in_batches
 from selsearch_cli.parallel.worker import Worker
 
@@ -34,12 +34,14 @@ def on_cluster(
         run_batch = partial(_run_batch, secrets.token_hex(8), new_worker)
         executor = client.get_executor(pure=False)
 
-        def submit(batch: list[Any]) -> Future[Done]:
+        def submit(_worker: int, batch: list[Any]) -> Future[Done]:
             # Bound, so that Dask does not search the batch for keys of its own.
             return executor.submit(partial(run_batch, batch))
 
         count_cores = partial(_Cores().of, client)
-        yield from in_batches(items, submit, count_cores, BATCH_SECONDS, ordered, _result_of)
+        yield from in_batches(
+            items, submit, count_cores, BATCH_SECONDS, ordered, result_of=_result_of
+        )
 
 
 def _result_of(future: Future[Done]) -> Done:
@@ -59,9 +61,7 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise SelsearchError(
-            "--scheduler needs Dask. Install it beside selsearch: pip install 'dask[distributed]'"
-        ) from None
+        raise missing_extra("--scheduler", "dask", "'dask[distributed]'") from None
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # its errors reach us too
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)

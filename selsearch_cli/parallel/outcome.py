@@ -27,6 +27,8 @@ class Outcome:
         What the command prints with ``--json``.
     text : str
         What it prints otherwise.
+    lost_more : bool
+        Whether a failure, such as a cut-off container, stands for an unknown number of images.
 
     Examples
     --------
@@ -39,12 +41,13 @@ class Outcome:
     failures: Mapping[str, str] = field(default_factory=dict)
     figures: dict[str, Any] = field(default_factory=dict)
     text: str = ""
+    lost_more: bool = False
 
     def exit_status(self, allow_failures: bool = False) -> int:
         """0, or 3 for failures. Those that are allowed are few, and never all of the images."""
         n_failed = len(self.failures)
         few = n_failed <= max(1, ALLOWED_SHARE * self.n_images) and n_failed < self.n_images
-        return SOME_FAILED if n_failed and not (few and allow_failures) else 0
+        return SOME_FAILED if n_failed and (self.lost_more or not (few and allow_failures)) else 0
 
     def log_failures(self, allow_failures: bool) -> None:
         if not self.failures:
@@ -55,7 +58,10 @@ class Outcome:
         if len(self.failures) > MOST_NAMED:
             summary += f"; the first {MOST_NAMED} are named above"
         if allow_failures and self.exit_status(True):
-            summary += f". --allow-failures covers one image or {ALLOWED_SHARE:.0%}, but not all"
+            covered = f"one image or {ALLOWED_SHARE:.0%}, but not all"
+            summary += (
+                f". --allow-failures covers {'no damaged container' if self.lost_more else covered}"
+            )
         elif not allow_failures and not self.exit_status(True):
             summary += ". With --allow-failures, so few give exit status 0"
         log.warning("%s.", summary)

@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
 
-from selsearch_cli.errors import SelsearchError
+from selsearch_cli.errors import OutageError, SelsearchError
 from selsearch_cli.parallel.batches import Done, in_batches
 from selsearch_cli.parallel.cluster import on_cluster
 from selsearch_cli.parallel.limits import core_count
@@ -31,12 +31,14 @@ def try_each(
     timeout: float | None = None,
     prepare: Callable[[], object] | None = None,
     ordered: bool = True,
+    starts: Sequence[int] = (0,),
 ) -> Generator[tuple[Item, Result | Failure], None, None]:
     """Yield each item with `function(item)`, or with a Failure if that raised, crashed or hung.
 
     `function` is sent to each worker once, so bind a large model to it with `partial`. `prepare`
     runs in one worker before any item, to compile kernels once, and in any that replaces a lost
     one. `label` names the progress bar. `scheduler` is the address of a Dask cluster.
+    `starts` is as for `in_batches`. An OutageError ends the work, as it is no item's fault.
     Work for a single core is done in this process, unless it has a `timeout` (seconds per item).
     """
     if not items:
@@ -51,9 +53,12 @@ def try_each(
         if scheduler:
             outcomes = on_cluster(new_worker, items, scheduler, ordered)
         else:
-            outcomes = _on_this_machine(new_worker, items, cores, ordered)
+            outcomes = _on_this_machine(new_worker, items, cores, ordered, starts)
     with closing(outcomes):
-        yield from progress(outcomes, len(items), label, unit)
+        for item, outcome in progress(outcomes, len(items), label, unit):
+            if isinstance(outcome, Failure) and outcome.is_outage:
+                raise OutageError(outcome.reason)
+            yield item, outcome
 
 
 def map_each(
@@ -70,33 +75,34 @@ def map_each(
 
 
 def _on_this_machine(
-    new_worker: Callable[..., Worker], items: Sequence[Any], cores: int, ordered: bool
+    new_worker: Callable[..., Worker],
+    items: Sequence[Any],
+    cores: int,
+    ordered: bool,
+    starts: Sequence[int],
 ) -> Generator[tuple[Any, Any], None, None]:
-    """Each thread drives one worker process, and spends its time waiting for it."""
+    """Each worker process has a thread that drives it, and spends its time waiting for it."""
     n_workers = min(cores, len(items))
     workers = [new_worker(cores // n_workers) for _ in range(n_workers)]
-    unclaimed = list(workers)
-    own, preparing, prepared = threading.local(), threading.Lock(), threading.Event()
+    threads = [ThreadPoolExecutor(1) for _ in workers]
+    unstarted, preparing, prepared = set(workers), threading.Lock(), threading.Event()
 
-    def run(batch: list[Any]) -> Done:
-        if not hasattr(own, "worker"):
-            own.worker = unclaimed.pop()
-            own.worker.start()
+    def run(worker: Worker, batch: list[Any]) -> Done:
+        if worker in unstarted:
+            unstarted.remove(worker)
+            worker.start()
             with preparing:
-                own.worker.start(prepare=not prepared.is_set())
+                worker.start(prepare=not prepared.is_set())
                 prepared.set()
-        return own.worker.run(batch)
+        return worker.run(batch)
 
-    threads = ThreadPoolExecutor(n_workers)
+    def submit(number: int, batch: list[Any]) -> Future[Done]:
+        return threads[number].submit(run, workers[number], batch)
+
     try:
-        yield from in_batches(
-            items,
-            lambda batch: threads.submit(run, batch),
-            lambda: n_workers,
-            BATCH_SECONDS,
-            ordered,
-        )
+        yield from in_batches(items, submit, lambda: n_workers, BATCH_SECONDS, ordered, starts)
     finally:
         for worker in workers:
             worker.stop()
-        threads.shutdown(cancel_futures=True)
+        for thread in threads:
+            thread.shutdown(cancel_futures=True)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from selsearch_cli.errors import SelsearchError
+from selsearch_cli.errors import OutageError, SelsearchError
 from selsearch_cli.parallel.batches import Done
 
 LONGEST_BATCH_SECONDS = 1.5
@@ -33,6 +33,7 @@ class Failure:
 
     reason: str
     details: str = ""
+    is_outage: bool = False
 
 
 def attempt(function: Callable[[Any], Any], item: Any) -> Any:
@@ -40,7 +41,7 @@ def attempt(function: Callable[[Any], Any], item: Any) -> Any:
     try:
         return function(item)
     except (SelsearchError, OSError) as error:
-        return Failure(str(error))
+        return Failure(str(error), is_outage=isinstance(error, OutageError))
     except MemoryError:
         return Failure("out of memory")
     except Exception as error:
@@ -192,11 +193,17 @@ def _serve(pipe: Connection, parent: int, log_level: int) -> None:
 
 
 def _in_time(function: Callable[[Any], Any], items: list[Any]) -> Iterator[Any]:
-    """Slow items can follow quick ones into a large batch. Their results must not pile up here."""
-    deadline = time.monotonic() + LONGEST_BATCH_SECONDS
+    """Slow items can follow quick ones into a large batch. Their results must not pile up here.
+
+    The clock starts after the first item, which may have had to read up to its place in a file.
+    """
+    if before_batch := getattr(function, "before_batch", None):
+        before_batch(items)
+    deadline = 0.0
     for item in items:
-        yield attempt(function, item)
-        if time.monotonic() > deadline:
+        yield (outcome := attempt(function, item))
+        deadline = deadline or time.monotonic() + LONGEST_BATCH_SECONDS
+        if time.monotonic() > deadline or (isinstance(outcome, Failure) and outcome.is_outage):
             return
 
 

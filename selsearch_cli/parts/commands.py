@@ -17,9 +17,9 @@ from selsearch_cli.parts.model import PartModel, Recipe, closest_box, search_box
 from selsearch_cli.parts.pictures import findings_sheet, patches_sheet
 from selsearch_cli.parts.storage import KIND, load_model, save_model
 from selsearch_cli.parts.truth import read_boxes, truth_for
+from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.mapping import ImageMapper
-from selsearch_cli.sources.source import SourceImage
 from selsearch_cli.view.drawing import check_picture, save_picture
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,9 +10,9 @@ import numpy as np
 from selsearch_cli.errors import UsageError
 from selsearch_cli.parts.features import Features, extract, reshaped
 from selsearch_cli.parts.model import warm_up
+from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.mapping import ImageMapper
-from selsearch_cli.sources.source import SourceImage
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +50,7 @@ def read_examples(
     others = [
         one for _, one in mapper.map(in_shape, background, "Background images", prepare=warm_up)
     ]
-    readable = replace(objects, names=[image.name for image in found])
+    readable = objects.only([image.name for image in found])
     return Examples(features, Features.join(others), readable, len(objects) + len(background))
 
 
@@ -60,7 +59,7 @@ def _sample(listing: Listing, most: int, seed: int) -> Listing:
         return listing
     log.info("Using %s of the %s images in %s; see --max-images.", most, len(listing), listing)
     chosen = np.random.default_rng(seed).choice(len(listing), most, replace=False)
-    return replace(listing, names=[listing.names[index] for index in sorted(chosen)])
+    return listing.only([listing.names[index] for index in sorted(chosen)])
 
 
 def _features(sizes: dict[str, tuple[int, int]], image: SourceImage) -> Features:

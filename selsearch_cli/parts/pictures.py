@@ -11,8 +11,8 @@ from PIL import Image
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.parts.features import PATCH_RADII, View, at_working_size, extract
 from selsearch_cli.parts.model import PartModel, warm_up
+from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.mapping import ImageMapper
-from selsearch_cli.sources.source import SourceImage
 from selsearch_cli.view.drawing import GREEN, RED, WHITE, Canvas, Colour, contact_sheet
 
 BLUE: Colour = (41, 121, 255)

@@ -14,10 +14,10 @@ from selsearch_cli.api import warm_up
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.parts.examples import Examples
 from selsearch_cli.parts.model import SEARCH, search_boxes
+from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.mapping import ImageMapper
 from selsearch_cli.sources.matching import find_entries
-from selsearch_cli.sources.source import SourceImage
 
 log = logging.getLogger(__name__)
 

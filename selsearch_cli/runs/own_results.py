@@ -17,7 +17,7 @@ from selsearch_cli.proposals import Proposals
 from selsearch_cli.runs.journal import Journal, frame_record
 from selsearch_cli.runs.previous import PROPOSALS
 from selsearch_cli.search.regions import Regions
-from selsearch_cli.sources.listing import open_source
+from selsearch_cli.sources.inputs import open_source
 from selsearch_cli.sources.names import to_name
 from selsearch_cli.store.layout import Header, Record
 from selsearch_cli.store.reader import ProposalFile
@@ -64,7 +64,7 @@ def write_proposals(
     """
     output, config = Path(path), load_config(config)
     config = replace(config, model=config.model and os.path.abspath(config.model))
-    header = Header.new(config, folder=open_source(Path(images)).location if images else "")
+    header = Header.new(config, folder=open_source(images).location if images else "")
     check_output(output, PROPOSALS, [config.file, config.model_path], overwrite)
     with claim(output) as folder, drafting(output, folder) as spool:
         if not overwrite:

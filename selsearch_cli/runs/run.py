@@ -29,6 +29,7 @@ from selsearch_cli.runs.previous import (
     refuse_other_settings,
 )
 from selsearch_cli.runs.task import Search
+from selsearch_cli.sources.containers import possible_containers
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.mapping import ImageMapper
 from selsearch_cli.store.layout import FORMAT_VERSION, Header, Record, model_digest
@@ -135,6 +136,14 @@ def _settle(
             f"{stored} holds {count(len(lacking), 'image')} that the inputs now lack, such as "
             f"{lacking[0]}. Check INPUT and --list, or pass --prune to drop them."
         )
+    for name in () if prune else plan.unlisted:
+        for container in possible_containers(name):
+            if container in images.damaged:
+                raise SelsearchError(
+                    f"{stored} holds {name}, which is now out of reach: "
+                    f"{images.image(container).problem}. "
+                    f"Mend {container}, or pass --prune to drop such images."
+                )
     if prune:
         plan.give_up_missing()
     earlier = stored.header if isinstance(stored, ProposalFile) else stored.header()
@@ -198,11 +207,13 @@ def _search(
 ) -> int:
     """Returns how many succeeded. `kept` is the old output's size, which the new one needs too."""
     spare_cores = 1 if mapper.scheduler else core_count(mapper.jobs) / max(len(names), 1)
-    task = Search(images.source, header, threads=math.ceil(spare_cores))
-    outcomes = mapper.attempt(task, names, "Searching", prepare=task.prepare, ordered=False)
+    task = Search(header, threads=math.ceil(spare_cores))
+    outcomes = mapper.attempt(
+        task, images.only(names), "Searching", prepare=task.prepare, ordered=False
+    )
     size_before, n_found = journal.size, 0
     with closing(outcomes):
-        for done, (name, outcome) in enumerate(outcomes, 1):
+        for done, (image, outcome) in enumerate(outcomes, 1):
             n_found += not isinstance(outcome, Failure)
             if model_digest(header.config) != header.model_digest:  # workers would load the new one
                 raise SelsearchError(
@@ -210,13 +221,14 @@ def _search(
                     "to carry on, or pass --overwrite to start again."
                 )
             if isinstance(outcome, Failure):
-                outcome = frame_record(Record(name, error=outcome.reason))
+                outcome = frame_record(
+                    Record(image.name, stamp=image.stamp, offset=image.offset, error=outcome.reason)
+                )
             journal.append(header, outcome)
             if done == SIZE_SAMPLE:
                 to_come = (journal.size - size_before) * (len(names) - done) // done
-                _warn_of_space(
-                    journal.folder, 2 * to_come + journal.size + kept
-                )  # journal, then output
+                # The journal and the new output hold each image once.
+                _warn_of_space(journal.folder, 2 * to_come + journal.size + kept)
     return n_found
 
 
@@ -239,7 +251,15 @@ def _is_current(
         and previous.format_version == FORMAT_VERSION
         and previous.names == images.names
         and not plan.new_stamps
-        and all(previous.failures.get(name) == journal.read(name).error for name in journal)
+        and all(_fails_alike(previous, journal.read(name)) for name in journal)
+    )
+
+
+def _fails_alike(previous: ProposalFile, record: Record) -> bool:
+    position = previous.find(record.name)
+    return (
+        previous.failures.get(record.name) == record.error
+        and previous.column("stamp")[position] == record.stamp
     )
 
 
@@ -252,4 +272,6 @@ def _records(
         kept = previous.records(i for i, name in enumerate(previous.names) if name in wanted)
     for name in images.names:
         record = journal.read(name) if name in journal else next(kept)
-        yield record._replace(stamp=plan.new_stamps[name]) if name in plan.new_stamps else record
+        if name in plan.new_stamps:
+            record = record._replace(stamp=plan.new_stamps[name], offset=images.image(name).offset)
+        yield record

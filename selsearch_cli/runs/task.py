@@ -4,26 +4,28 @@ from dataclasses import dataclass
 
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.runs.journal import frame_record
-from selsearch_cli.sources.source import Source
+from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.store.layout import Header, Record
 
 
 @dataclass(frozen=True)
 class Search:
-    """Call it with an image's name to get that image's journal frame."""
+    """Call it with an image to get its journal frame."""
 
-    source: Source
     header: Header
     threads: int = 1
 
-    def __call__(self, name: str) -> bytes:
+    def __call__(self, image: SourceImage) -> bytes:
         from selsearch_cli.api import propose
 
-        image, fingerprint = self.source.read(name)
-        found = propose(image.pixels, self.header.config, threads=self.threads)
-        return frame_record(
-            Record.of(name, found, orientation=image.orientation, **fingerprint._asdict())
-        )
+        decoded, fingerprint = image.read(named=False)
+        found = propose(decoded.pixels, self.header.config, threads=self.threads)
+        columns = {
+            "orientation": decoded.orientation,
+            "offset": image.offset,
+            **fingerprint._asdict(),
+        }
+        return frame_record(Record.of(image.name, found, **columns))
 
     def prepare(self) -> None:
         """Compile the kernels, and make sure that this machine will give the expected results."""

@@ -1,10 +1,9 @@
 """Images as files in a folder and the folders below it."""
 
 import errno
-import hashlib
+import glob
 import os
 import stat
-import struct
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,8 +13,8 @@ from typing import BinaryIO
 
 from selsearch_cli._support.image_formats import IMAGE_SUFFIXES
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.sources.names import is_image, to_name
-from selsearch_cli.sources.source import Source, as_number
+from selsearch_cli.sources.names import is_hidden, is_image, to_name, to_path
+from selsearch_cli.sources.source import Source, hash_of
 
 MAX_VISITS = 100  # of one folder. Folders that link to each other have a factorial number of paths.
 # Each try is a round trip on a network disk, so the rare suffixes wait for a miss.
@@ -42,12 +41,19 @@ class Folder(Source):
         tick = 2.0 if status.st_ctime.is_integer() else 0.02
         if 0 <= (age := time.time() - status.st_ctime) < tick:
             time.sleep(tick - age)
-        times = status.st_mtime, status.st_ctime
-        fields = struct.pack("<Qqdd", status.st_ino, status.st_size, *times)
-        return as_number(hashlib.sha256(fields + self.location.encode()).digest())
+        times = status.st_mtime_ns, status.st_ctime_ns
+        return hash_of(self.location, status.st_ino, status.st_size, *times)
+
+    def kind(self, name: str) -> str | None:
+        try:
+            return "folder" if stat.S_ISDIR(os.stat(self.locate(name)).st_mode) else "file"
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def glob(self, pattern: str) -> list[str]:
+        return list(map(to_name, glob.glob(to_path(pattern), root_dir=str(self), recursive=True)))
 
     def find(self, entry: str) -> str | None:
-        """The name of the image that a path or an id stands for."""
         path = self.locate(entry)
         if is_image(entry) and os.access(path, os.F_OK):
             return entry
@@ -66,8 +72,7 @@ class Folder(Source):
     def walk(
         self, prefix: str = "", is_wanted: Callable[[str], bool] = is_image
     ) -> tuple[list[str], int]:
-        """The names of the wanted files under `prefix`, such as "trips/", and how many others
-        and hidden entries there are. It follows links, except to a folder that holds the link."""
+        """It follows links, except to a folder that holds the link."""
         names: list[str] = []
         n_skipped, visits = 0, Counter[tuple[int, int]]()
         top = self.locate(prefix)
@@ -85,7 +90,7 @@ class Folder(Source):
             above |= {identity}
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    if entry.name.startswith(".") or entry.name == "lost+found":
+                    if is_hidden(entry.name):
                         n_skipped += 1
                     elif (kind := _kind(entry)) == stat.S_IFDIR:
                         pending.append((entry.path, f"{prefix}{to_name(entry.name)}/", above))

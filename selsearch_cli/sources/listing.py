@@ -1,71 +1,110 @@
 """From INPUT..., --list and --shard to a source and the sorted names of its images."""
 
 import hashlib
-import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from selsearch_cli.errors import SelsearchError, UsageError
-from selsearch_cli.sources.folder import Folder, absolute
-from selsearch_cli.sources.lists import read_list
-from selsearch_cli.sources.names import stem_of, to_name, to_path
-from selsearch_cli.sources.shards import Shard, shard_of
-from selsearch_cli.sources.source import Source, SourceImage
+from selsearch_cli.sources.containers import is_container
+from selsearch_cli.sources.containers.base import Choice
+from selsearch_cli.sources.image import SourceImage
+from selsearch_cli.sources.inputs import resolve_inputs
+from selsearch_cli.sources.lists import check_some_exist, entries_under
+from selsearch_cli.sources.members import Members, Stored
+from selsearch_cli.sources.names import stem_of
+from selsearch_cli.sources.shards import Shard
+from selsearch_cli.sources.source import Source
 
-MOST_PROBES = 1000  # to see that a list fits its folder; a miss costs a look for every suffix
 
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Listing(Sequence[SourceImage]):
-    """The images of a source that a command works on. A listed image may be missing.
+    """The images that a command works on, sorted by name. A listed image may be missing.
 
-    `n_skipped` counts hidden entries and other files. With a shard, `names` is that shard's part,
-    and `digest` stands for the whole.
+    They are plain files and the `members` of containers, which are listed on first use.
+    With a shard, they are that shard's part, and `digest` stands for the whole.
     """
 
     source: Source
-    names: Sequence[str]
-    n_skipped: int = 0
+    plain_names: Sequence[str]
+    members: Members | None = None
+    n_passed_over: int = 0
     shard: Shard | None = None
     digest: str = ""
     list_file: Path | None = None
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        return (
+            sorted([*self.plain_names, *self.members.names]) if self.members else self.plain_names
+        )
+
+    @property
+    def n_skipped(self) -> int:
+        """Hidden entries, sidecars and other files."""
+        return self.n_passed_over + (self.members.n_skipped if self.members else 0)
+
+    @property
+    def damaged(self) -> Collection[str]:
+        """The containers that could not be listed to their end."""
+        return self.members.damaged if self.members else ()
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, position: Any) -> Any:
-        return SourceImage(self.source, self.names[position])
+        return self.image(self.names[position])
 
     def __str__(self) -> str:
         return str(self.source)
 
+    def image(self, name: str) -> SourceImage:
+        member = self.members and self.members.image(name)
+        return member or SourceImage(self.source, name, self.source.known_stamp(name))
+
+    def only(self, names: Sequence[str]) -> "Listing":
+        """The same source's images of these `names`, in their order."""
+        part = replace(self)
+        part.names = names
+        return part
+
+    def prepare(self, stored: Iterable[Stored], jobs: int | None) -> None:
+        """Get all stamps now. Containers whose images are all among the `stored` stay unopened."""
+        self.source.look_up(self.plain_names)
+        if self.members:
+            self.members.load(stored, jobs)
+
     def files(self) -> Iterator[str | Path | None]:
         yield self.list_file
-        yield from map(self.source.locate, self.names)
-
-
-def open_source(location: str | Path) -> Source:
-    """The source at a path that a user gave, or at a stored location."""
-    return Folder.at(location) if isinstance(location, Path) else Folder(location)
+        yield from map(self.source.locate, self.plain_names)
+        yield from map(self.source.locate, self.members.containers if self.members else ())
 
 
 def list_images(
     inputs: Sequence[str | Path],
     image_list: str | Path | None = None,
     shard: tuple[int, int] | None = None,
+    *,
+    every: int = 1,
+    column: str | None = None,
 ) -> Listing:
     """Find the images that a command is to work on.
 
     Parameters
     ----------
-    inputs : sequence of paths
-        Folders, which are searched recursively, and images. Names start at their common parent.
+    inputs : sequence of paths, URLs and patterns
+        Folders, which are searched recursively; images; and tar, zip, Parquet and video files,
+        which stand for the images in them. Names start at the inputs' common parent.
     image_list : path, optional
         A text file of paths or ids. Only those images are taken, and no folder is walked.
     shard : (int, int), optional
         Only part I, counted from 0, of N.
+    every : int
+        Of a video, take every n-th frame.
+    column : str, optional
+        Of a Parquet table with several columns of images, the one to take.
 
     Returns
     -------
@@ -76,61 +115,57 @@ def list_images(
     --------
     >>> list_images(["photos"]).names
     ['trips/0001.jpg']
+    >>> import shutil
+    >>> _ = shutil.make_archive("s0", "tar", "photos")
+    >>> list_images(["s*.tar"]).names
+    ['s0.tar/trips/0001.jpg']
     """
-    for given in inputs:
-        if not os.path.exists(given):
-            raise SelsearchError(f"{given}: no such file or folder. Give a folder of images.")
-    paths = [absolute(Path(given)) for given in inputs]
-    folder = Folder.at(os.path.commonpath([one if one.is_dir() else one.parent for one in paths]))
-    list_file = Path(image_list) if image_list else None
-    entries, n_skipped = (
-        (_listed(folder, paths, list_file), 0) if list_file else _walked(folder, paths)
+    part, list_file = (
+        Shard.checked(shard) if shard else None,
+        Path(image_list) if image_list else None,
     )
-    digest, part = "", Shard(*shard) if shard else None
-    if part:
-        stems = [stem_of(entry).encode() for entry in entries]
-        digest = hashlib.sha256(b"\0".join(sorted(set(stems)))).hexdigest()
-        dealt = zip(entries, stems, strict=True)
-        entries = [entry for entry, stem in dealt if shard_of(stem, part.total) == part.number]
-    if list_file:
-        entries = [folder.find(entry) or entry for entry in entries]
-    return Listing(folder, sorted(set(entries)), n_skipped, part, digest, list_file)
-
-
-def _listed(folder: Folder, inputs: Sequence[Path], list_file: Path) -> list[str]:
-    if not all(given.is_dir() for given in inputs):
-        raise UsageError("With --list, each INPUT is a folder that the listed paths start from.")
-    prefixes = {
-        to_name(os.path.join(one, "")) for one in (str(folder), os.path.realpath(str(folder)))
+    if every < 1:
+        raise UsageError(f"every is {every!r}; use a whole number from 1 up.")
+    source, kinds = resolve_inputs(inputs)
+    containers = sorted(
+        name for name, kind in kinds.items() if kind == "file" and is_container(name)
+    )
+    plain = {
+        name: kind for name, kind in kinds.items() if kind == "folder" or not is_container(name)
     }
-    entries = read_list(list_file, folder.find)
-    for i, entry in enumerate(entries):
-        if entry.startswith(("/", "../")):
-            prefix = next(filter(entry.startswith, prefixes), None)
-            if prefix is None:
-                raise UsageError(
-                    f"{list_file} lists {entry}, which is outside {folder}. "
-                    "Give as INPUT a folder that holds all listed images."
-                )
-            entries[i] = entry.removeprefix(prefix)
-    if not any(map(folder.find, entries[:: 1 + len(entries) // MOST_PROBES])):
-        raise SelsearchError(
-            f"The images in {list_file} (such as {entries[0][:200]!r}) are not in {folder}. "
-            "Give as INPUT the folder that the listed paths start from."
-        )
-    return entries
+    members = Members(source, containers, Choice(every, column)) if containers else None
+    n_skipped = 0
+    if not list_file:
+        entries, n_skipped = _walked(source, plain)
+    elif "file" in plain.values():
+        raise UsageError("With --list, each INPUT is a folder that the listed paths start from.")
+    elif members:
+        entries = members.choose(list_file, with_folders=bool(plain), is_sharded=bool(part))
+    else:
+        entries = entries_under(source, list_file, source.find)
+        check_some_exist(entries, source, list_file)
+    digest = ""
+    if part:
+        wanted = members.wanted if members else None
+        stems = sorted({*map(stem_of, entries), *containers, *(wanted or ())})
+        digest = hashlib.sha256("\0".join(stems).encode()).hexdigest()
+        entries = list(filter(part.holds, entries))
+        members = members and members.dealt(part)
+    if list_file:
+        entries = [source.find(entry) or entry for entry in entries]
+    return Listing(source, sorted(set(entries)), members, n_skipped, part, digest, list_file)
 
 
-def _walked(folder: Folder, inputs: Sequence[Path]) -> tuple[list[str], int]:
+def _walked(source: Source, kinds: dict[str, str]) -> tuple[list[str], int]:
     names: list[str] = []
     n_skipped = 0
-    for given in inputs:
-        name = to_name(given.relative_to(to_path(folder.location)).as_posix())
-        found, skipped = (
-            folder.walk("" if name == "." else f"{name}/") if given.is_dir() else ([name], 0)
-        )
+    for name, kind in kinds.items():
+        found, skipped = source.walk(name and f"{name}/") if kind == "folder" else ([name], 0)
         if not found:
-            raise SelsearchError(f"{given} holds no images. Give a folder of images.")
+            raise SelsearchError(
+                f"{source.locate(name).rstrip('/')} holds no images. Give a folder of images or, "
+                "for the containers in a folder, a pattern such as 'shards/*.tar'."
+            )
         names += found
         n_skipped += skipped
     return names, n_skipped

@@ -1,5 +1,6 @@
 """Text files that name images: one path or id per line, perhaps with a label."""
 
+import os
 import posixpath
 import re
 from collections.abc import Callable
@@ -8,9 +9,11 @@ from pathlib import Path
 
 from selsearch_cli._support.image_formats import IMAGE_SUFFIXES
 from selsearch_cli.errors import SelsearchError, UsageError
-from selsearch_cli.sources.names import is_image
+from selsearch_cli.sources.names import is_image, to_name
+from selsearch_cli.sources.source import Source
 
 MAX_LIST_BYTES = 2 << 30
+MOST_PROBES = 1000  # to see that a list fits its folder; a miss costs a look for every suffix
 _LABEL = re.compile(r"[\s,;][-+]?\d+(?:\.\d+)?$|\t.*")
 _AFTER_FILE_NAME = re.compile(
     rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})[\"']?[\s,;].*", re.IGNORECASE
@@ -42,6 +45,31 @@ def read_list(path: Path, is_known: Callable[[str], object]) -> list[str]:
     if not entries:
         raise SelsearchError(f"{path} lists no images. Give one path or id per line.")
     return entries
+
+
+def entries_under(source: Source, path: Path, is_known: Callable[[str], object]) -> list[str]:
+    """A list's entries, with any that are absolute made relative to the source."""
+    roots = (source.location, to_name(os.path.realpath(str(source))))
+    prefixes = {_tidy(root).removesuffix("/") + "/" for root in roots}
+    entries = read_list(path, is_known)
+    for i, entry in enumerate(entries):
+        if entry.startswith(("/", "../")) or ":/" in entry[:12]:
+            prefix = next(filter(entry.startswith, prefixes), None)
+            if prefix is None:
+                raise UsageError(
+                    f"{path} lists {entry.partition('?')[0].rpartition('@')[2]}, which is outside "
+                    f"{source}. Give as INPUT a folder that holds all listed images."
+                )
+            entries[i] = entry.removeprefix(prefix)
+    return entries
+
+
+def check_some_exist(entries: list[str], source: Source, path: Path) -> None:
+    if not any(map(source.find, entries[:: 1 + len(entries) // MOST_PROBES])):
+        raise SelsearchError(
+            f"The images in {path} (such as {entries[0][:200]!r}) are not in {source}. "
+            "Give as INPUT the folder that the listed paths start from."
+        )
 
 
 def _tidy(line: str) -> str:

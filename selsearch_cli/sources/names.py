@@ -29,3 +29,11 @@ def is_image(name: str) -> bool:
 def stem_of(name: str) -> str:
     """The name without its suffix, if that is an image's."""
     return name[: name.rfind(".")] if is_image(name) else name
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "lost+found"
+
+
+def is_url(location: object) -> bool:
+    return isinstance(location, str) and bool(re.match(r"\w[\w+.-]+://", location))

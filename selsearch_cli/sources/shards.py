@@ -3,12 +3,24 @@
 import hashlib
 from typing import NamedTuple
 
+from selsearch_cli.errors import UsageError
+from selsearch_cli.sources.names import stem_of
+
 
 class Shard(NamedTuple):
     """Part `number`, counted from 0, of `total`."""
 
     number: int
     total: int
+
+    @classmethod
+    def checked(cls, pair: tuple[int, int]) -> "Shard":
+        if not 0 <= pair[0] < pair[1]:
+            raise UsageError(f"The shard {pair} is not (I, N) with I from 0 to N - 1.")
+        return cls(*pair)
+
+    def holds(self, name: str) -> bool:
+        return shard_of(stem_of(name).encode(), self.total) == self.number
 
     def __str__(self) -> str:
         return f"{self.number}/{self.total}"

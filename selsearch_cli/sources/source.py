@@ -1,100 +1,80 @@
-"""Where images live. Everything that reads pixels or fingerprints goes through a Source."""
+"""Where files live: the interface of a folder on a disk, a bucket or a web server."""
 
 import hashlib
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO, ClassVar
 
-from selsearch_cli._support.arrays import Array
-from selsearch_cli.errors import ImageError
-from selsearch_cli.sources.names import to_path
-
-if TYPE_CHECKING:
-    from selsearch_cli.images import Image
+from selsearch_cli.sources.names import is_image, to_path
 
 UNKNOWN = 0  # in place of a stamp or a digest; it matches none
 
 
-class Fingerprint(NamedTuple):
-    """`digest` stands for an image's bytes. While `stamp` stays the same, so do the bytes."""
-
-    stamp: int
-    digest: int
-
-
 @dataclass(frozen=True)
 class Source(ABC):
-    """Images by name. `location`, spelt as names are, is where the names start.
+    """Files by name. `location`, spelt as names are, is where the names start.
 
-    A subclass's methods raise OSError for an image that is out of reach.
+    The methods raise OSError for a file that is missing or forbidden, and OutageError for a fault
+    that says nothing about the file. `patience` is the seconds that they may spend on such faults.
     """
 
     location: str
+    is_remote: ClassVar[bool] = False
+    patience: ClassVar[float] = 0
 
     @abstractmethod
-    def open(self, name: str) -> AbstractContextManager[BinaryIO]:
-        """The image's bytes, as a file that can seek."""
+    def open(self, name: str) -> BinaryIO:
+        """The file's bytes. It can seek."""
 
     @abstractmethod
     def stamp(self, name: str) -> int:
-        """A number that is cheap to get and changes whenever the image's bytes do."""
+        """A number that is cheap to get and changes whenever the file's bytes do, or UNKNOWN."""
+
+    @abstractmethod
+    def kind(self, name: str) -> str | None:
+        """One of "file" and "folder", or None if nothing has this name."""
+
+    @abstractmethod
+    def walk(
+        self, prefix: str = "", is_wanted: Callable[[str], bool] = is_image
+    ) -> tuple[list[str], int]:
+        """The names of the wanted files under `prefix`, such as "trips/", and how many others and
+        hidden entries there are."""
+
+    @abstractmethod
+    def glob(self, pattern: str) -> list[str]:
+        """The names that fit a shell's pattern."""
+
+    @abstractmethod
+    def find(self, entry: str) -> str | None:
+        """The name of the image that a list's path or id stands for."""
 
     def __str__(self) -> str:
         return to_path(self.location)
 
     def locate(self, name: str) -> str:
-        """The image's full path."""
+        """The file's full path, or its URL without credentials."""
         return to_path(f"{self.location.removesuffix('/')}/{name}")
 
-    def digest(self, name: str) -> int:
-        with self.open(name) as file:
-            return _digest(file)
+    def address(self, name: str) -> str:
+        """The same with any credentials, as an INPUT would give it."""
+        return self.locate(name)
 
-    def read(self, name: str) -> tuple["Image", Fingerprint]:
-        """The pixels, and the fingerprint of their bytes. An error does not name the image."""
-        from selsearch_cli.images import read_image  # reading stored boxes needs no decoder
+    def known_stamp(self, name: str) -> int:
+        """The stamp, if it is known already and asking again would cost a round trip."""
+        return UNKNOWN
 
-        try:
-            stamp = self.stamp(name)
-            with self.open(name) as file:
-                image, digest = read_image(file), _digest(file)
-            changed = stamp != self.stamp(name)
-        except OSError as error:
-            raise ImageError(error.strerror or str(error)) from error
-        return image, Fingerprint(UNKNOWN, UNKNOWN) if changed else Fingerprint(stamp, digest)
+    def look_up(self, names: Sequence[str]) -> None:  # noqa: B027
+        """A hint that these files' stamps will be asked for."""
+
+    def read_ahead(self, names: Sequence[str]) -> None:  # noqa: B027
+        """A hint that these files will be opened next."""
 
 
-class SourceImage(NamedTuple):
-    """One image of a source. It is small, so it can be sent to a worker, which then reads it."""
-
-    source: Source
-    name: str
-
-    def __str__(self) -> str:
-        return self.source.locate(self.name)
-
-    def open(self) -> AbstractContextManager[BinaryIO]:
-        return self.source.open(self.name)
-
-    def digest(self) -> int:
-        return self.source.digest(self.name)
-
-    def read(self) -> tuple["Image", Fingerprint]:
-        try:
-            return self.source.read(self.name)
-        except ImageError as error:
-            raise ImageError(f"{self}: {error}") from error
-
-    def pixels(self) -> Array:
-        """(height, width, 3) uint8 RGB, as displayed."""
-        return self.read()[0].pixels
+def hash_of(*values: object) -> int:
+    return as_number(hashlib.sha256(ascii(values).encode()).digest())
 
 
 def as_number(digest: bytes) -> int:
     return int.from_bytes(digest[:8], "little", signed=True)
-
-
-def _digest(file: BinaryIO) -> int:
-    file.seek(0)
-    return as_number(hashlib.file_digest(file, "sha256").digest())  # type: ignore[call-overload]

@@ -6,6 +6,7 @@ import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,8 +17,11 @@ from selsearch_cli._support.hdf5 import open_versioned
 from selsearch_cli.errors import ImageError, SelsearchError
 from selsearch_cli.proposals import Proposals, check_top
 from selsearch_cli.search.regions import Held
-from selsearch_cli.sources.listing import open_source
-from selsearch_cli.sources.source import UNKNOWN, SourceImage
+from selsearch_cli.sources.containers import possible_containers
+from selsearch_cli.sources.image import SourceImage
+from selsearch_cli.sources.inputs import open_source
+from selsearch_cli.sources.names import to_path
+from selsearch_cli.sources.source import UNKNOWN
 from selsearch_cli.store.datasets import Datasets, ReadAhead
 from selsearch_cli.store.layout import (
     COLUMNS,
@@ -28,6 +32,8 @@ from selsearch_cli.store.layout import (
     Record,
     damaged,
 )
+
+_IF_MOVED = "If it has moved, give the folder that now holds {} with --images."
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +117,7 @@ class ProposalFile(Mapping[str, Proposals]):
             self._length = len(self.datasets["images/name"])
             self._identity = _identity(self._absolute_path)
         self.config = self.header.config
-        location = Path(images).absolute() if images else self.header.folder
+        location = images or to_path(self.header.folder)
         self.source = open_source(location) if location else None
         self._columns: dict[str, Array] = {}
         self._lookups = self._reads = 0
@@ -136,7 +142,7 @@ class ProposalFile(Mapping[str, Proposals]):
         self._file.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ProposalFile, (self._absolute_path, self.source and str(self.source))
+        return ProposalFile, (self._absolute_path, self.source and self.source.address(""))
 
     def __str__(self) -> str:
         return str(self.path)
@@ -319,12 +325,23 @@ class ProposalFile(Mapping[str, Proposals]):
         return self._starts(key, 0, len(self))
 
     def source_path(self, name: str) -> Path | None:
-        """Where the image was when the file was made, if that is known."""
+        """Where an image file was at the search, if that is known. For pixels, use `image`."""
         return Path(self.source.locate(name)) if self.source else None
 
     def files(self) -> Iterable[str]:
         """The paths of the images, which no output may replace."""
-        return map(self.source.locate, self.names) if self.source else ()
+        containers = {one for name in self.names for one in possible_containers(name)}
+        return map(self.source.locate, chain(self.names, containers)) if self.source else ()
+
+    def source_image(self, index: int) -> SourceImage:
+        """Where the image at a position lives, in the form that an ImageMapper takes."""
+        name = self.datasets.text("images/name", index)
+        if self.source is None:
+            raise SelsearchError(
+                f"{self.path} does not say where its images are. {_IF_MOVED.format(name)}"
+            )
+        stamp, offset = (self._of_one(key, index).item() for key in ("stamp", "offset"))
+        return SourceImage(self.source, name, stamp, offset)
 
     def image(self, name: str) -> Array:
         """An image's pixels, in the frame of its boxes.
@@ -348,10 +365,7 @@ class ProposalFile(Mapping[str, Proposals]):
         index = self.find(name)
         if index is None:
             raise KeyError(f"{self.path} has no image named {name!r}")
-        moved = f"If it has moved, give the folder that now holds {name} with --images."
-        if self.source is None:
-            raise SelsearchError(f"{self.path} does not say where its images are. {moved}")
-        source_image = SourceImage(self.source, name)
+        source_image, moved = self.source_image(index), _IF_MOVED.format(name)
         try:
             image, fingerprint = source_image.read()
         except ImageError as error:

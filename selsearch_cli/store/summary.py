@@ -11,6 +11,7 @@ from selsearch_cli._support.text import count, in_units, printable, table
 from selsearch_cli.config import KEPT
 from selsearch_cli.parallel.outcome import Outcome
 from selsearch_cli.search.scaling import working_size
+from selsearch_cli.sources.mapping import outcome_of
 from selsearch_cli.store.reader import ProposalFile
 
 log = logging.getLogger(__name__)
@@ -105,7 +106,7 @@ def conclude(output: Path, seconds: float) -> Outcome:
                 count(reduced, "image was", "images were"),
                 file.config.max_megapixels,
             )
-        return Outcome(len(file), file.failures)
+        return outcome_of(len(file), file.failures)
 
 
 def count_reduced(file: ProposalFile) -> int:

@@ -163,6 +163,21 @@ def test_training_resumes_after_its_last_stage(train, voc, model, tmp_path, monk
     assert list(tmp_path.iterdir()) == [output]
 
 
+@pytest.mark.parametrize("name", ["detector-words.bin", "detector-codebooks.h5"])
+def test_a_damaged_stage_is_redone(train, voc, model, tmp_path, monkeypatch, name):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    output = tmp_path / "model.h5"
+    with monkeypatch.context() as patch:
+        patch.setattr(training, "hard_negatives", interrupt)
+        train(voc, output, status=130)
+    path = tmp_path / "model.h5.resume" / name
+    path.write_bytes(path.read_bytes()[:-500] + bytes(500))
+    assert train(voc, output).stderr.count("this stage is redone") == 1
+    assert same_models(output, model)
+
+
 def test_one_class_that_every_image_has(train, own_voc, tmp_path):
     both = (f"{n:03}\n" for n in range(15) if n % 3)
     (own_voc / "ImageSets/Main/train.txt").write_text("".join(both))

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 
 import pytest
 
-from selsearch_cli.errors import SelsearchError
+from selsearch_cli.errors import OutageError, SelsearchError
 from selsearch_cli.parallel import batches, limits, progress, worker
 from selsearch_cli.parallel.limits import core_count
 from selsearch_cli.parallel.outcome import Outcome
@@ -60,14 +60,14 @@ def test_a_slow_start_does_not_count_against_the_time_limit():
 
 def test_a_batch_that_turns_slow_hands_back_what_it_has(monkeypatch):
     monkeypatch.setattr(worker, "LONGEST_BATCH_SECONDS", 0.01)
-    assert len(list(worker._in_time(time.sleep, [0.02] * 50))) == 1
+    assert len(list(worker._in_time(time.sleep, [0.02] * 50))) == 2
 
 
 @pytest.mark.parametrize("ordered", [True, False])
 def test_what_a_worker_leaves_of_a_batch_goes_out_again(ordered):
     sizes = []
 
-    def first_three(batch):
+    def first_three(_worker, batch):
         sizes.append(len(batch))
         future = Future()
         future.set_result(([-item for item in batch[:3]], 0.001))
@@ -95,6 +95,32 @@ def test_no_more_workers_start_than_fit_a_containers_memory(tmp_path, monkeypatc
     for text, expected in ((str(3 << 29), 3), (str(100 << 20), 1)):
         (tmp_path / limit).write_text(text + "\n")
         assert (core_count(), core_count(8)) == (expected, 8)
+
+
+def test_a_worker_keeps_to_its_group_until_none_is_left_untouched():
+    seen = {0: [], 1: []}
+
+    def at_once(worker, batch):
+        seen[worker] += batch
+        future = Future()
+        future.set_result((batch, 0.001))
+        return future
+
+    assert (
+        len(list(batches.in_batches(range(900), at_once, lambda: 2, 0.01, False, [0, 100, 200])))
+        == 900
+    )
+    assert seen[0][:100] == list(range(100)) and seen[1][:100] == list(range(100, 200))
+    assert all(len(own) > 200 and own == sorted(own) for own in seen.values())
+
+
+def test_an_outage_ends_the_work_and_blames_no_item():
+    def fetch(number):
+        if number == 3:
+            raise OutageError("the network is down")
+
+    with pytest.raises(OutageError, match="is down"):
+        list(try_each(fetch, range(9), jobs=1))
 
 
 def test_a_slow_consumer_holds_the_workers_back_and_closing_ends_them(tmp_path):

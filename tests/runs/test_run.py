@@ -43,7 +43,7 @@ def searched(monkeypatch):
     """The names searched. This also keeps the work in this process, which is far quicker."""
     names, search = [], task.Search.__call__
     monkeypatch.setattr(Config, "time_limit", None)
-    monkeypatch.setattr(task.Search, "__call__", lambda *a: names.append(a[1]) or search(*a))
+    monkeypatch.setattr(task.Search, "__call__", lambda *a: names.append(a[1].name) or search(*a))
     return names
 
 
@@ -127,10 +127,10 @@ def test_a_model_that_changes_in_mid_run_is_not_mixed_in(go, searched, model, mo
     go("--model", model, output="clean.h5")
     old, search = model.read_bytes(), task.Search.__call__
 
-    def retrain(self, name):
-        if name == "00002.jpg":
+    def retrain(self, image):
+        if image.name == "00002.jpg":
             shutil.copyfile(load_config(rank="learned").model_path, model)
-        return search(self, name)
+        return search(self, image)
 
     with monkeypatch.context() as patch:
         patch.setattr(task.Search, "__call__", retrain)
@@ -144,8 +144,8 @@ def test_a_model_that_changes_in_mid_run_is_not_mixed_in(go, searched, model, mo
 
 def test_an_image_that_crashes_its_worker_is_named(selsearch, images, monkeypatch):
     class Crashing(task.Search):
-        def __call__(self, name):
-            return os._exit(9) if name == "00002.jpg" else super().__call__(name)
+        def __call__(self, image):
+            return os._exit(9) if image.name == "00002.jpg" else super().__call__(image)
 
     monkeypatch.setattr(run, "Search", Crashing)
     selsearch("run", images, "-c", "single", "-j", 1, "-o", "out.h5", status=3)
@@ -414,7 +414,7 @@ def test_another_folder_with_the_same_names_sizes_and_times_is_searched(
         if not str(path).endswith(".bmp"):
             return status
         same = {"st_mode": status.st_mode, "st_size": status.st_size, "st_dev": 1, "st_ino": 1}
-        return SimpleNamespace(**same, st_mtime=1.0, st_ctime=1.0)
+        return SimpleNamespace(**same, st_mtime_ns=1, st_ctime_ns=1, st_ctime=1.0)
 
     for folder, colour in (("a", "red"), ("b", "blue")):
         Path(folder).mkdir()
@@ -492,6 +492,32 @@ def test_merge_names_what_does_not_fit(go, selsearch, images):
     assert "is also an input" in merge(0, 1, 2, output="2.h5")
     assert not Path("out.h5").exists()
     assert "0 to N - 1" in go("--shard", "3/3", status=2)
+
+
+def test_shards_of_two_folders_merge_only_if_those_are_copies(selsearch, images, searched):
+    shutil.copytree(images, "copy")
+    make_images(Path("other"), range(6), side=70)
+    for folder, number in ((images, 0), ("copy", 1), ("other", 1)):
+        selsearch(
+            "run",
+            folder,
+            "-c",
+            "single",
+            "-j",
+            1,
+            "--shard",
+            f"{number}/2",
+            "-o",
+            f"{Path(folder).name}.h5",
+        )
+    assert not selsearch("merge", "images.h5", "copy.h5", "-o", "a.h5").stderr.count("Warning")
+    images.rename("away")  # one of the two is enough to tell
+    assert (
+        "is not the image"
+        in selsearch("merge", "images.h5", "other.h5", "-o", "b.h5", status=1).stderr
+    )
+    shutil.rmtree("copy")
+    assert "Neither can be read" in selsearch("merge", "images.h5", "copy.h5", "-o", "c.h5").stderr
 
 
 def test_kills_at_random_moments(tmp_path):

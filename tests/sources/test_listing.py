@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.sources.listing import list_images, shard_of
-from selsearch_cli.sources.shards import Shard
+from selsearch_cli.sources.listing import list_images
+from selsearch_cli.sources.shards import Shard, shard_of
 
 
 def touch(folder, *names):
