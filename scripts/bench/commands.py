@@ -22,7 +22,7 @@ from PIL import Image
 
 from selsearch_cli import list_images, load_config, open_proposals, propose, run
 from selsearch_cli.cli import options
-from selsearch_cli.export.formats import FORMATS
+from selsearch_cli.export.formats import DATASETS, FORMATS
 from selsearch_cli.store.layout import Header, Record, Shard
 from selsearch_cli.store.writer import write_records
 
@@ -150,6 +150,12 @@ SECTIONS = {
               TEXT if name in ("soco", "orl", "coco", "csv") else reading("full"),
               "writing")
           for name in FORMATS),
+        Job("`csv`, selected", 100, "export {full} --format csv --max-overlap 0.3 --top 10 -o out",
+            reading("full"), "numba"),
+        *(Job(f"`{name}`", 100, f"export {{full}} --format {name} -j 1 -o out",
+              each_image("Pillow's decoding", "PIL.Image", "PIL.Image.open(path).load()", "images"),
+              "regions" if name in ("yolo-seg", "coco-dataset") else "numba")
+          for name in DATASETS),
         Job("`detectron2`, 10 boxes", 10_000,
             "export {few} --format detectron2 --coco {few_coco} -o out",
             reading("few", "h5py, `json.load`", before=FEW_JSON), "checks"),

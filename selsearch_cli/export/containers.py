@@ -1,6 +1,7 @@
 """Pickle, JSON, CSV, MATLAB and NumPy files, written with one image at a time in memory."""
 
 import pickle
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from itertools import chain, repeat
@@ -16,16 +17,16 @@ _PROTOCOL = 2  # the newest that Python 2, and so Detectron, can load
 _LIST_MEMO = 200  # the first place in the memo, beyond those that an array's opcodes use
 _PICKLE_OPENING = b"\x80\x02U\x09selsearch0"  # the protocol; then a string, pushed and popped
 _JSON_OPENING = b" \t\n"
-_CSV_OPENING = b"image,rank,x0,y0,x1,y1,score\n"
+CSV_COLUMNS = "image,rank,x0,y0,x1,y1,score"
 _MAT_OPENING = b"MATLAB 5.0 MAT-file, written by selsearch".ljust(116)
 
 
 class Container(NamedTuple):
-    """`opening` is how its files start, which tells an earlier export from, say, annotations or
+    """`openings` are how its files start, which tells an earlier export from, say, annotations or
     a model with the same suffix. A folder has none."""
 
     write: Callable[[Path, Any], None]
-    opening: bytes | None
+    openings: tuple[bytes, ...]
 
 
 class Columns(NamedTuple):
@@ -52,6 +53,11 @@ class _NextArray:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return next(self._arrays)
+
+
+def spreadsheet_path(path: str) -> str:
+    """With "./" in front it is the same path, and no formula to a spreadsheet."""
+    return re.sub(r"^(?=[\s=+@-])", "./", path)
 
 
 def _write_pickle(path: Path, value: Any) -> None:
@@ -103,7 +109,6 @@ def _array_opening(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
 
 def _write_csv(path: Path, lines: Iterable[str]) -> None:
     with path.open("wb") as file:
-        file.write(_CSV_OPENING)
         file.writelines(map(str.encode, lines))
 
 
@@ -123,8 +128,9 @@ def _write_npy_files(folder: Path, arrays: Pairs) -> None:
             np.save(file, array)
 
 
-PICKLE = Container(_write_pickle, _PICKLE_OPENING)
-JSON = Container(partial(write_json, mark=_JSON_OPENING), _JSON_OPENING)
-CSV = Container(_write_csv, _CSV_OPENING + b'"')  # a copy saved by another program drops the quotes
-MAT = Container(_write_mat, _MAT_OPENING)
-NPYS = Container(_write_npy_files, None)
+PICKLE = Container(_write_pickle, (_PICKLE_OPENING,))
+JSON = Container(partial(write_json, mark=_JSON_OPENING), (_JSON_OPENING,))
+# A copy that another program has saved drops the quotes.
+CSV = Container(_write_csv, tuple(f'{CSV_COLUMNS}{end}\n"'.encode() for end in ("", ",confidence")))
+MAT = Container(_write_mat, (_MAT_OPENING,))
+NPYS = Container(_write_npy_files, ())

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,8 +10,10 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.json_stream import Encoded, Pairs
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.export.coco_dataset import CocoDataset
 from selsearch_cli.export.containers import (
     CSV,
+    CSV_COLUMNS,
     JSON,
     MAT,
     NPYS,
@@ -19,23 +21,37 @@ from selsearch_cli.export.containers import (
     Cells,
     Columns,
     Container,
+    spreadsheet_path,
 )
 from selsearch_cli.export.conversions import exclusive, inclusive, matlab
+from selsearch_cli.export.crops import Crops
+from selsearch_cli.export.datasets import DatasetFormat
 from selsearch_cli.export.slots import Key, Slot
+from selsearch_cli.export.yolo import Yolo, YoloSeg
 from selsearch_cli.proposals import as_xywh
 from selsearch_cli.sources.names import to_path
 
 
 class Image(NamedTuple):
-    """One image's key, and its (n, 4) int32 boxes in the format's convention."""
+    """One image's key, and its (n, 4) boxes in the format's convention.
+
+    `labels`, (n,) int, count into the table's categories. Without them, every box has the first.
+    """
 
     key: Key
     boxes: Array
     scores: Array
+    confidence: Array | None = None
+    labels: Array | None = None
 
     @property
     def floats(self) -> Array:
         return self.boxes.astype(np.float32)
+
+    @property
+    def extras(self) -> tuple[Array, ...]:
+        """A column for each of the table's `extras`."""
+        return () if self.confidence is None else (self.confidence,)
 
     @property
     def json(self) -> str:
@@ -47,7 +63,13 @@ class Table(NamedTuple):
 
     keys: list[Key]
     images: Iterator[Image]
-    category: Key
+    categories: Sequence[Key]
+    has_confidence: bool = False
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """The names of the columns that no loader needs. Formats with room put them last."""
+        return ("confidence",) * self.has_confidence
 
 
 class Format(NamedTuple):
@@ -95,14 +117,14 @@ def _name(slot: Slot) -> Key:
 
 
 def _detectron2(table: Table) -> Any:
-    rows = ((image.floats, image.scores) for image in table.images)
+    rows = ((image.floats, image.scores, *image.extras) for image in table.images)
     others = {"ids": table.keys, "bbox_mode": 0}  # XYXY_ABS
-    return Columns(others, ("boxes", "objectness_logits"), rows)
+    return Columns(others, ("boxes", "objectness_logits", *table.extras), rows)
 
 
 def _detectron(table: Table) -> Any:
-    rows = ((image.floats, image.scores) for image in table.images)
-    return Columns({"indexes": table.keys}, ("boxes", "scores"), rows)
+    rows = ((image.floats, image.scores, *image.extras) for image in table.images)
+    return Columns({"indexes": table.keys}, ("boxes", "scores", *table.extras), rows)
 
 
 def _cells(table: Table) -> Any:
@@ -114,7 +136,11 @@ def _mmdet2(table: Table) -> Any:
 
 
 def _mmdet3(table: Table) -> Any:
-    return Pairs((one.key, {"bboxes": one.floats, "scores": one.scores}) for one in table.images)
+    names = "bboxes", "scores", *table.extras
+    return Pairs(
+        (image.key, dict(zip(names, (image.floats, image.scores, *image.extras), strict=True)))
+        for image in table.images
+    )
 
 
 def _detreg(table: Table) -> Any:
@@ -130,19 +156,25 @@ def _orl(table: Table) -> Any:
 
 
 def _coco(table: Table) -> Iterator[str]:
-    for key, boxes, scores in table.images:
-        start = f'{{"image_id":{json.dumps(key)},"category_id":{json.dumps(table.category)},'
-        row = start.replace("%", "%%") + '"bbox":[%d,%d,%d,%d],"score":%.9g}'
-        if len(boxes):
-            yield Encoded(_formatted(row, ",\n", boxes, scores))
+    categories = np.array(list(map(json.dumps, table.categories)), object)
+    end = "".join(f',"{name}":%.4f' for name in table.extras) + "}"
+    for image in filter(lambda image: len(image.boxes), table.images):
+        category, labels = categories[0].replace("%", "%%"), []
+        if image.labels is not None:
+            category, labels = "%s", [categories[image.labels]]
+        box = ",".join(["%d" if image.boxes.dtype.kind in "iu" else "%.9g"] * 4)
+        key = json.dumps(image.key).replace("%", "%%")
+        row = f'{{"image_id":{key},"category_id":{category},"bbox":[{box}],"score":%.9g{end}'
+        yield Encoded(_formatted(row, ",\n", *labels, image.boxes, image.scores, *image.extras))
 
 
 def _csv(table: Table) -> Iterator[str]:
-    for key, boxes, scores in table.images:
-        # With "./" in front it is the same path, and no formula to a spreadsheet.
-        name = re.sub(r"^(?=[\s=+@-])", "./", str(key)).replace('"', '""')
-        row = f'"{name.replace("%", "%%")}",%d,%d,%d,%d,%d,%.9g\n'
-        yield _formatted(row, "", np.arange(len(boxes)), boxes, scores)
+    yield ",".join([CSV_COLUMNS, *table.extras]) + "\n"
+    for image in table.images:
+        name = spreadsheet_path(str(image.key)).replace('"', '""').replace("%", "%%")
+        row = f'"{name}",%d,%d,%d,%d,%d,%.9g{",%.4f" * len(table.extras)}\n'
+        ranks = np.arange(len(image.boxes))
+        yield _formatted(row, "", ranks, image.boxes, image.scores, *image.extras)
 
 
 def _formatted(row: str, between: str, *columns: Array) -> str:
@@ -170,4 +202,10 @@ FORMATS = {
     "orl": Format(as_xywh, "stored", None, EITHER, JSON, _orl, ".json, by position"),
     "coco": Format(as_xywh, "annotated", _any_id, COCO, JSON, _coco, ".json, by id"),
     "csv": Format(exclusive, "displayed", _name, "", CSV, _csv, ".csv, by path"),
+}
+DATASETS: dict[str, type[DatasetFormat]] = {
+    "coco-dataset": CocoDataset,
+    "yolo": Yolo,
+    "yolo-seg": YoloSeg,
+    "crops": Crops,
 }

@@ -1,0 +1,102 @@
+"""From a proposals file to a data set: which boxes become objects, and where their masks are."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.guard import Input
+from selsearch_cli._support.text import count
+from selsearch_cli.errors import SelsearchError, UsageError
+from selsearch_cli.export.datasets import DatasetFormat, Entry, Objects, entries_of, write_dataset
+from selsearch_cli.export.originals import Original
+from selsearch_cli.export.slots import Slot
+from selsearch_cli.parallel.outcome import Outcome
+from selsearch_cli.sources.mapping import ImageMapper
+from selsearch_cli.store.reader import ProposalFile
+
+log = logging.getLogger(__name__)
+
+CLASSES = ("object",)
+DEFAULT_SELECTION = {"max_overlap": 0.3, "max_area": 0.9, "top": 3}
+MANY_OBJECTS = 100  # per image
+
+
+def export_dataset(
+    file: ProposalFile,
+    format: DatasetFormat,
+    slots: Sequence[Slot],
+    selection: dict[str, Any],
+    *,
+    inputs: Sequence[Input],
+    jobs: int | None,
+    overwrite: bool,
+) -> Outcome:
+    """An image that failed is left out: with no boxes, it would be taken for background."""
+    _check_source(file, format.output)
+    if not selection:
+        selection = DEFAULT_SELECTION
+        log.info("No boxes were selected, so this takes %s.", _as_typed(selection))
+    by_position = {slot.position: slot for slot in sorted(slots, key=lambda slot: slot.position)}
+    failures = {file.names[i]: file.errors[i] for i in by_position if file.errors[i]}
+    searched = [slot for slot in by_position.values() if slot.name not in failures]
+    if not searched:
+        raise SelsearchError(f"{file} has no image that was searched, so there is no data set.")
+    ids = [slot.id for slot in searched] if searched[0].has_coco_id else None
+    positions = [slot.position for slot in searched]
+    entries = entries_of(list(map(file.source_image, positions)), positions, ids)
+    mapper = ImageMapper(jobs, failures=failures)
+    counts = write_dataset(
+        format, entries, partial(_objects, file, file.column("digest"), selection), mapper,
+        has_masks=bool(file.config.regions), inputs=inputs, overwrite=overwrite,
+    )  # fmt: skip
+    n_images, n_boxes = len(counts), sum(counts)
+    log.info(
+        "Wrote %s: %s, %s.", format.output, count(n_images, "image"), count(n_boxes, "box", "boxes")
+    )
+    if n_empty := counts.count(0):
+        log.warning(
+            "%s no box that passes the selection. A trainer takes such images for background.",
+            count(n_empty, "image has", "images have"),
+        )
+    if n_boxes > MANY_OBJECTS * n_images and "top" not in selection:
+        log.warning(
+            "That is %s boxes per image. Unless there are as many objects, keep fewer with "
+            "--top or --min-confidence.", f"{n_boxes // n_images:,}",
+        )  # fmt: skip
+    return mapper.outcome(len(by_position))
+
+
+def check_options(format: type[DatasetFormat] | None, name: str, options: dict[str, Any]) -> None:
+    """Refuse the options of another format."""
+    known = {field.name for field in fields(format)} if format else set()
+    if foreign := sorted(options.keys() - known):
+        raise UsageError(f"--{foreign[0].replace('_', '-')} is no option of the {name} format.")
+
+
+def _objects(
+    file: ProposalFile, digests: Array, selection: dict[str, Any], entry: Entry
+) -> Objects:
+    found, digest = file.read(entry.position).select(**selection), digests.item(entry.position)
+    original = Original(entry.image, found.width, found.height, digest, found.orientation)
+    return Objects(
+        original, found.boxes, np.zeros(len(found), int), found.confidence, found.confidence,
+        partial(found.segment, crop=True),
+    )  # fmt: skip
+
+
+def _check_source(file: ProposalFile, output: Path) -> None:
+    if file.source is None:
+        raise SelsearchError(f"{file} does not say where its images are. Give --images.")
+    if Path(os.path.realpath(str(file.source))).is_relative_to(os.path.realpath(output)):
+        raise SelsearchError(f"{output} holds the images that were searched. Choose a new folder.")
+
+
+def _as_typed(selection: dict[str, Any]) -> str:
+    return " ".join(f"--{key.replace('_', '-')} {value}" for key, value in selection.items())
