@@ -16,7 +16,8 @@ from selsearch_cli._support.files import atomic_write
 from selsearch_cli._support.guard import Input, Kind, check_output
 from selsearch_cli._support.text import printable
 from selsearch_cli.errors import UsageError
-from selsearch_cli.view.windows import Window, typical_side
+from selsearch_cli.search.regions import Window
+from selsearch_cli.view.windows import typical_side
 
 log = logging.getLogger(__name__)
 
@@ -100,20 +101,31 @@ class Canvas:
                 self._label(printable(text), size, corners[index].tolist(), ink)
         return self
 
-    def mask(self, mask: Array, ink: Colour = PALETTE[0], dim: bool = False) -> "Canvas":
-        """Outline a bool mask, of any size, and tint it or, with `dim`, darken all else."""
-        inside = self._scaled(mask.astype(np.uint8))
+    def mask(
+        self, mask: Array, ink: Colour = PALETTE[0], dim: bool = False, box: Array | None = None
+    ) -> "Canvas":
+        """Outline a bool mask, of any size, and tint it or, with `dim`, darken all else.
+
+        The mask stands for `box`, by default all that the canvas shows.
+        """
+        placed = self._placed(np.reshape(self.window if box is None else box, (2, 2)))
+        x0, y0, x1, y1 = np.rint(placed).astype(int).ravel().tolist()
+        size = max(x1 - x0, 1), max(y1 - y0, 1)
+        inside = cv2.resize(mask.view(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT)
         if dim:
-            self.picture.paste(BLACK, mask=Image.fromarray((1 - inside) * np.uint8(170)))
+            self.picture.paste(BLACK, (x0, y0), Image.fromarray((1 - inside) * np.uint8(170)))
         else:
-            self.picture.paste(ink, mask=Image.fromarray(inside * np.uint8(90)))
-        core = cv2.erode(inside, np.ones((3, 3), np.uint8), iterations=self._line)
-        self.picture.paste(ink, mask=Image.fromarray(inside > core))
+            self.picture.paste(ink, (x0, y0), Image.fromarray(inside * np.uint8(70)))
+        line = min(max(min(size) // _SIDE_PER_LINE, 1), self._line)
+        core = cv2.erode(inside, np.ones((3, 3), np.uint8), iterations=line, borderValue=0)
+        self.picture.paste(ink, (x0, y0), Image.fromarray(inside > core))
         return self
 
     def segments(self, labels: Array) -> "Canvas":
         """Fill each region of a label map, of any size, with its mean colour, and outline it."""
-        labels = self._scaled(labels.astype(np.int32))
+        labels = cv2.resize(
+            labels.astype(np.int32), self.picture.size, interpolation=cv2.INTER_NEAREST_EXACT
+        )
         flat, pixels = labels.ravel(), np.asarray(self.picture).reshape(-1, 3)
         sums = np.stack([np.bincount(flat, channel) for channel in pixels.T], axis=1)
         filled = np.rint(sums / np.bincount(flat).clip(1)[:, None]).astype(np.uint8)[labels]
@@ -136,9 +148,6 @@ class Canvas:
     def _placed(self, points: Array) -> Array:
         """(n, 2) points of the image, in the picture's pixels."""
         return (points - self.window[:2]) * self._zooms
-
-    def _scaled(self, values: Array) -> Array:
-        return cv2.resize(values, self.picture.size, interpolation=cv2.INTER_NEAREST_EXACT)
 
     def _label(self, text: str, size: int, box: Sequence[int], ink: Colour) -> None:
         """Write in the first free place: down a large box's left side, or else beside the box."""

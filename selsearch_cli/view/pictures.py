@@ -11,10 +11,9 @@ from selsearch_cli.annotations.base import AnnotatedImage
 from selsearch_cli.config import FLAT, Config, Strategy
 from selsearch_cli.errors import UsageError
 from selsearch_cli.proposals import Proposals
-from selsearch_cli.search.regions import Hierarchy, at_full_size
+from selsearch_cli.search.regions import Hierarchy, Window
 from selsearch_cli.view import windows
 from selsearch_cli.view.drawing import BLUE, GREEN, RED, Canvas, colour, contact_sheet
-from selsearch_cli.view.windows import Window
 
 log = logging.getLogger(__name__)
 
@@ -22,36 +21,57 @@ SMALLEST_SIDE, LARGEST_SIDE = 400, 1600
 LARGEST_WINDOW_SIDE = 6000
 READABLE_SIDE, UNREADABLE_SIDE = 40, 16  # of a typical box, in the picture's pixels
 MOST_LABELS = 30
-FOUND = 0.5  # the overlap from which an object counts as found, as in `eval`
-MOST_MASKS = 400
+MOST_MASKS, MOST_OUTLINES = 400, 10_000
 LEVELS, BOXES_PER_LEVEL = 4, 12
 
 
-def boxes_picture(image: Array, boxes: Array, window: Window | None = None) -> Image.Image:
-    """Boxes in order of rank; if they are few, with their numbers."""
-    numbers = [str(rank) for rank in range(len(boxes))] if len(boxes) <= MOST_LABELS else []
-    return _canvas(image, boxes, window).boxes(boxes, numbers).picture
+def boxes_picture(image: Array, found: Proposals, window: Window | None = None) -> Image.Image:
+    """Boxes in order of rank; if they are few, with their numbers and confidence."""
+    labels = _captions(found) if len(found) <= MOST_LABELS else []
+    return _canvas(image, found.boxes, window).boxes(found.boxes, labels).picture
 
 
-def masks_picture(image: Array, found: Proposals) -> Image.Image:
-    """A panel for each box, in which its region is lit."""
+def outlines_picture(image: Array, found: Proposals, window: Window | None = None) -> Image.Image:
+    """The object in each box, as data sets have it. The first lies on top."""
+    if len(found) > MOST_OUTLINES:
+        raise UsageError(
+            f"A picture holds {MOST_OUTLINES:,} outlines, not {len(found):,}. Use --top."
+        )
+    canvas = _canvas(image, found.boxes, window)
+    for rank, box in reversed(list(enumerate(found.boxes))):
+        canvas.mask(found.segment(box, crop=True), colour(rank), box=box)
+    return canvas.picture
+
+
+def masks_picture(image: Array, found: Proposals, window: Window | None = None) -> Image.Image:
+    """A panel for each box, in which its region is lit. A small box gets a close-up."""
     if not 0 < len(found) <= MOST_MASKS:
         raise UsageError(f"A picture holds 1 to {MOST_MASKS} masks, not {len(found):,}. Use --top.")
-    plain = Canvas(image, 320 if len(found) <= 36 else 160)
-    masks = found.masks((plain.picture.height, plain.picture.width))
-    panels = [
-        plain.copy().mask(masks[rank], dim=True).boxes(box, colours=colour(1)).picture
-        for rank, box in enumerate(found.boxes)
-    ]
-    return contact_sheet(panels, [str(rank) for rank in range(len(found))])
+    side = 320 if len(found) <= 36 else 160
+    plain, panels = Canvas(image, side, window), []
+    for rank, box in enumerate(found.boxes):
+        canvas = plain.copy()
+        if windows.typical_side(box[None]) * plain.zoom < side / 8:
+            canvas = Canvas(
+                image, min(plain.picture.size), windows.around(box, found.width, found.height)
+            )
+        (mask,) = found[[rank]].masks(canvas.picture.size[::-1], canvas.window)
+        panels.append(canvas.mask(mask, dim=True).boxes(box, colours=colour(1)).picture)
+    return contact_sheet(panels, _captions(found))
 
 
-def levels_picture(image: Array, found: Proposals, index: int) -> Image.Image:
+def levels_picture(
+    image: Array, found: Proposals, index: int, window: Window | None = None
+) -> Image.Image:
     """Hierarchy `index` from fine to coarse: its regions, and below, the largest ones' boxes."""
     hierarchy = found.regions.hierarchies[index]
-    x0, y0, x1, y1 = found.regions.window(hierarchy.segmentation, found.width, found.height)
-    plain = Canvas(np.asarray(Canvas(image[y0:y1, x0:x1], SMALLEST_SIDE).picture))
-    leaves = at_full_size(found.regions.labels[hierarchy.segmentation], *plain.picture.size)
+    tile = found.regions.window(hierarchy.segmentation, found.width, found.height)
+    x0, y0, x1, y1 = shown = windows.common(window or tile, tile)
+    if x0 >= x1 or y0 >= y1:
+        raise UsageError(f"Hierarchy {index} covers only --window {windows.as_typed(tile)}.")
+    plain = Canvas(np.asarray(Canvas(image, SMALLEST_SIDE, shown).picture))
+    starting = found.regions.labels[hierarchy.segmentation]
+    leaves = windows.sampled(starting, tile, shown, plain.picture.size)
     n_leaves = hierarchy.n_leaves
     steps = np.geomspace(n_leaves, min(4, max(1, n_leaves // 2)), 1 if hierarchy.flat else LEVELS)
     counts = list(dict.fromkeys(np.rint(steps).astype(int).tolist()))
@@ -90,7 +110,7 @@ def best_boxes_picture(
     In a crowd there are no labels. Missed objects are then blue, and have no box: it would be a
     neighbour's, or one around many.
     """
-    from selsearch_cli.evaluation.matches import match_boxes  # loads numba
+    from selsearch_cli.evaluation.matches import MIN_OVERLAP, match_boxes  # loads numba
 
     objects, classes = annotated.boxes, np.array(annotated.classes)
     if window:
@@ -102,13 +122,19 @@ def best_boxes_picture(
     if len(objects) <= MOST_LABELS:
         labels = [f"{name} {value:.2f}" for name, value in zip(classes, best, strict=True)]
         return canvas.boxes(best_boxes[best > 0], colours=RED).boxes(objects, labels, GREEN).picture
-    found = best >= FOUND
+    found = best >= MIN_OVERLAP
     log.info(
         "Of %s objects, %s are found (green, with the best box in red) and %s missed (blue).",
         *(f"{number:,}" for number in (len(objects), found.sum(), (~found).sum())),
     )
     canvas.boxes(best_boxes[found], colours=RED)
     return canvas.boxes(objects, colours=[GREEN if one else BLUE for one in found]).picture
+
+
+def _captions(found: Proposals) -> list[str]:
+    if found.confidence is None:
+        return [str(rank) for rank in range(len(found))]
+    return [f"{rank}: {value:.2f}" for rank, value in enumerate(found.confidence)]
 
 
 def _canvas(image: Array, boxes: Array, window: Window | None) -> Canvas:

@@ -22,12 +22,12 @@ from selsearch_cli._support.guard import Kind, check_output
 from selsearch_cli.annotations.base import Annotations
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.proposals import as_xywh
+from selsearch_cli.search.regions import Window
 from selsearch_cli.store.reader import ProposalFile
 from selsearch_cli.view import windows
 from selsearch_cli.view.box_plots import box_figure
 from selsearch_cli.view.drawing import GREEN, PALETTE, RED, Canvas, Colour
 from selsearch_cli.view.plots import as_picture, score_figure
-from selsearch_cli.view.windows import Window
 
 if TYPE_CHECKING:
     from selsearch_cli.evaluation.scores import Scores

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from selsearch_cli.annotations.base import AnnotatedImage, Annotations
@@ -24,8 +25,12 @@ def show(
     name: str,
     output: str | Path,
     *,
+    min_confidence: float | None = None,
+    max_overlap: float | None = None,
+    max_area: float | None = None,
     top: int | None = None,
     window: str | Sequence[float] | None = None,
+    outlines: bool = False,
     masks: bool = False,
     levels: bool = False,
     hierarchy: int | None = None,
@@ -46,7 +51,9 @@ def show(
         Show only this part, at full size: x0, y0, x1, y1.
     annotations : Annotations, optional
         Draw each object with its best box.
-    top, masks, levels, hierarchy, overwrite : optional
+    min_confidence, max_overlap, max_area, top : optional
+        As for `Proposals.select`.
+    outlines, masks, levels, hierarchy, overwrite : optional
         As the command's options.
 
     Examples
@@ -56,29 +63,43 @@ def show(
     ...     show(file, "trips/0001", "boxes.png", top=5)
     """
     output, levels = Path(output), levels or hierarchy is not None
-    if masks + levels + bool(annotations) > 1:
-        raise UsageError("Choose one kind of picture: --masks, --levels, or annotations.")
+    if outlines + masks + levels + bool(annotations) > 1:
+        raise UsageError(
+            "Choose one kind of picture: --outlines, --masks, --levels or annotations."
+        )
     name, position = _find(file, name)
     check_picture(output, [file.path, file.source_path(name), file, annotations], overwrite)
-    top = top or (MASKS if masks else None if levels or annotations else BOXES)
-    found = file.read(position, None if window else top)
+    found = file.read(position)
     if found.error:
         raise SelsearchError(f"{name} failed, so it has no boxes: {found.error}")
     part = None if window is None else windows.checked_window(window, found.width, found.height)
+    if top is None and not annotations:
+        top = MASKS if masks else BOXES if min_confidence is None else None
+    select = partial(
+        found.select, min_confidence=min_confidence, max_overlap=max_overlap, max_area=max_area
+    )
+    if part and not annotations:
+        found = select()
+        found = found[windows.mostly_inside(found.boxes, part)].select(top)
+    else:
+        found = select(top)
+    if not len(found) and not levels:
+        log.warning("No box passes the selection%s.", " inside the window" if part else "")
     image = file.image(name)
     if annotations:
         objects = _objects(file, position, annotations)
-        picture = pictures.best_boxes_picture(image, found.boxes[:top], objects.counted(), part)
+        picture = pictures.best_boxes_picture(image, found.boxes, objects.counted(), part)
     elif levels:
         index = pictures.chosen_hierarchy(file.config, hierarchy)
-        picture = pictures.levels_picture(image, found, index)
+        picture = pictures.levels_picture(image, found, index, part)
         strategy = file.config.hierarchies[index]._asdict().items()
         log.info("Hierarchy %d: %s.", index, ", ".join(f"{key} {value}" for key, value in strategy))
     elif masks:
-        picture = pictures.masks_picture(image, found)
+        picture = pictures.masks_picture(image, found, part)
+    elif outlines:
+        picture = pictures.outlines_picture(image, found, part)
     else:
-        boxes = found.boxes[windows.mostly_inside(found.boxes, part)] if part else found.boxes
-        picture = pictures.boxes_picture(image, boxes[:top], part)
+        picture = pictures.boxes_picture(image, found, part)
     save_picture(output, picture)
 
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.errors import UsageError
-
-Window = tuple[int, int, int, int]
+from selsearch_cli.search.regions import Window
 
 _MOST_CANDIDATES = 1000  # `busiest` compares every pair of them
 
@@ -19,13 +18,31 @@ def checked_window(given: str | Sequence[float], width: int, height: int) -> Win
         x0, y0, x1, y1 = (round(float(side)) for side in sides)
     except (TypeError, ValueError, OverflowError):
         raise UsageError(f"--window is {given!r}; give four numbers: X0,Y0,X1,Y1.") from None
-    x0, y0, x1, y1 = max(x0, 0), max(y0, 0), min(x1, width), min(y1, height)
+    x0, y0, x1, y1 = common((x0, y0, x1, y1), (0, 0, width, height))
     if x0 >= x1 or y0 >= y1:
         raise UsageError(
             f"--window {given!r} holds no part of the {width}×{height} image. "
             "Give its top-left and its bottom-right corner: X0,Y0,X1,Y1."
         )
     return x0, y0, x1, y1
+
+
+def common(first: Window, second: Window) -> Window:
+    """Their intersection. If they do not meet, it ends before it starts."""
+    x0, y0 = map(max, first[:2], second[:2])
+    x1, y1 = map(min, first[2:], second[2:])
+    return x0, y0, x1, y1
+
+
+def sampled(values: Array, covered: Window, shown: Window, size: tuple[int, int]) -> Array:
+    """The `shown` part, at `size` (width, height), of a map that stands for `covered`."""
+    indices = []
+    for axis, length in enumerate(values.shape[::-1]):
+        (start, end), (first, last) = covered[axis::2], shown[axis::2]
+        centres = first + (np.arange(size[axis]) + 0.5) * (last - first) / size[axis]
+        indices.append(((centres - start) * length / (end - start)).astype(int))
+    columns, rows = indices
+    return values[rows[:, None], columns]
 
 
 def as_typed(window: Window) -> str:

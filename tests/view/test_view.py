@@ -216,6 +216,28 @@ def test_show_lights_each_region(selsearch, job):
         assert (tuple(panel[120, 80]) == GROUND) == found.mask(rank)[150, 100]
 
 
+def test_show_selects_and_outlines(selsearch, job):
+    command = "show", job.file, "a", "-o", job.out
+    selsearch(*command, "--outlines", "--max-area", 0.5, "--window", "200,0,400,400")
+    picture = Image.open(job.out)  # at twice the size
+    assert np.allclose(extent(picture, PALETTE[0]), [80, 80, 320, 240], atol=2)
+    assert not extent(picture, PALETTE[1]) and picture.getpixel((200, 160)) != BLUE
+    assert "No box passes" in selsearch(*command, "--max-area", 0.01).stderr
+    assert "no confidence" in selsearch(*command, "--min-confidence", 0.5, status=2).stderr
+
+
+def test_a_small_box_gets_a_close_up_and_levels_take_a_window():
+    image = np.full((600, 1200, 3), GROUND, np.uint8)
+    image[100:140, 900:940] = BLUE
+    found = propose(image, CONFIG)
+    panel = pictures.masks_picture(image, found.select(max_area=0.1))
+    assert np.allclose(extent(panel, PALETTE[1]), [53, 53, 119, 119], atol=1)
+    assert panel.getpixel((86, 86)) == BLUE
+    sheet = pictures.levels_picture(image, found, 0, (800, 0, 1200, 200))
+    region = extent(sheet.crop((6, 6, 406, 206)), sheet.getpixel((126, 126)))
+    assert np.allclose(region, [100, 100, 140, 140], atol=3)
+
+
 def test_show_levels_end_with_the_object_merged(selsearch, job):
     assert "scale 0.5" in selsearch("show", job.file, "a", "--levels", "-o", job.out).stderr
     regions = np.asarray(Image.open(job.out))[6:206]
