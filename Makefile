@@ -53,7 +53,7 @@ $(VENV)/installed: pyproject.toml
 $(FLOORS)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(FLOORS)
 	$(PYTHON) .ci/floors.py >$(FLOORS)/floors.txt
-	$(FLOORS)/bin/pip install --quiet --no-compile -c $(FLOORS)/floors.txt --editable '.[dev]'
+	$(FLOORS)/bin/pip install --quiet --no-compile -c $(FLOORS)/floors.txt --editable '.[test]'
 	touch $@
 
 # The peers live apart, so that their dependencies never decide ours.

@@ -5,8 +5,7 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-extras = [wanted for name, wanted in project["optional-dependencies"].items() if name != "dev"]
-for requirements in (project["dependencies"], *extras):
+for requirements in (project["dependencies"], *project["optional-dependencies"].values()):
     for requirement in requirements:
         if floor := re.match(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)", requirement):
             print(f"{floor[1]}=={floor[2]}")

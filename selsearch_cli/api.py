@@ -1,6 +1,5 @@
 """`propose`: the search for one image. The command line calls it too."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from selsearch_cli.ranking.order import search
 
 
 def propose(
-    image: str | os.PathLike[str] | Array,
+    image: images.Encoded | Array | images.Image,
     config: ConfigSource = DEFAULT_PRESET,
     *,
     top: int | None = None,
@@ -24,19 +23,24 @@ def propose(
     rank: str | None = None,
     model: str | Path | None = None,
     regions: bool | str | None = None,
+    bands: images.Bands | None = None,
     threads: int = 1,
 ) -> Proposals:
     """Find ranked object boxes and their regions.
 
     Parameters
     ----------
-    image : path or array
-        An image file, or a grey (height, width) or RGB (height, width, 3) array.
+    image : path, bytes, file object or array
+        An image file, its bytes or an open binary file, which need not be able to seek. Or pixels:
+        a grey (height, width) or RGB (height, width, 3) array, or the result of `read_image`.
     config : str, path, dict or Config
         A preset's name, a YAML file, or the keys of one.
     top, seed, rank, model, regions : optional
         Replace the config's values, as the options of ``selsearch run`` do. `regions` is "all"
         (or True), "kept" for only the boxes' own masks, or False.
+    bands : sequence of int, optional
+        The bands of the file or array to search as red, green and blue, or one to search as grey,
+        counted from 1. It replaces the config's value too.
     threads : int
         Cores for this one image. They do not change the result.
 
@@ -52,24 +56,22 @@ def propose(
     ((10, 4), (100, 150))
     """
     config = load_config(
-        config, **given(top=top, seed=seed, rank=rank, model=model, regions=regions)
+        config, **given(top=top, seed=seed, rank=rank, model=model, regions=regions, bands=bands)
     )
     if not isinstance(threads, int | np.integer) or threads < 1:
         raise UsageError(f"threads is {threads!r}; use a whole number from 1 up.")
-    if isinstance(image, str | os.PathLike):
-        read = images.read_image(Path(image))
-        rgb, orientation = read.pixels, read.orientation
-    else:
-        rgb, orientation = images.as_rgb(image), 1
+    decoded = images.as_image(image, config.bands)
+    rgb = decoded.pixels
     ranked, found_regions = search(rgb, config, threads)
     height, width = rgb.shape[:2]
     regions_held = held_as(config.regions, found_regions, width, height)
     return Proposals(
-        ranked.boxes, ranked.scores, width, height, config, regions_held, orientation=orientation
+        ranked.boxes, ranked.scores, width, height, config, regions_held, frames=decoded.frames
     )
 
 
 def warm_up(config: Config) -> Proposals:
     """Compile or load the kernels for `config`. Of jobs that start together, one compiles."""
     with compile_lock():
-        return propose(np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8), config)
+        noise = np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8)
+        return propose(images.as_image(noise), config)

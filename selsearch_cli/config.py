@@ -13,7 +13,7 @@ import yaml
 
 from selsearch_cli._support import checked_yaml
 from selsearch_cli._support.checked_yaml import choice, number, optional, several
-from selsearch_cli._support.image_formats import MAX_PIXELS
+from selsearch_cli._support.image_formats import MAX_PIXELS, band_numbers
 from selsearch_cli.errors import UsageError
 
 PRESETS = Path(str(files("selsearch_cli.presets")))
@@ -86,6 +86,7 @@ class Config:
     top: int | None = None
     seed: int = 0
     regions: bool | str = True  # all, none or KEPT
+    bands: tuple[int, ...] | None = None
     file: Path | None = field(default=None, compare=False, repr=False)
 
     @cached_property
@@ -257,4 +258,5 @@ _CHECKS = {
     "top": optional(number(1, 2**31 - 1, whole=True)),
     "seed": number(0, 2**32 - 1, whole=True),
     "regions": _regions,
+    "bands": optional(band_numbers),
 }

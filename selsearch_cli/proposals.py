@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,8 @@ from selsearch_cli._support.checked_yaml import checked, number, optional
 from selsearch_cli._support.lazy import LazyList
 from selsearch_cli.config import Config, load_config
 from selsearch_cli.errors import SelsearchError, UsageError
+from selsearch_cli.images import Encoded, as_image, is_encoded
+from selsearch_cli.images.orientation import UPRIGHT, Frames
 from selsearch_cli.search.regions import Held, KeptRegions, Regions, Window
 
 CONFIDENCE_STEPS = 255  # so that a file needs one byte per box
@@ -74,8 +75,9 @@ class Proposals:
         The settings of the search.
     error : str
         Empty, or why a stored image has no boxes.
-    orientation : int
-        The EXIF orientation, 1 to 8, that was applied to the image's file.
+    frames : named tuple of int
+        How the loaders `pillow`, `opencv` and `detectron2` turn the image's file, as in
+        `images.Image`. Exports need it.
 
     Examples
     --------
@@ -96,7 +98,7 @@ class Proposals:
     region_source: Held | Callable[[], Held] | None = field(default=None, repr=False)
     error: str = ""
     confidence: Array | None = None
-    orientation: int = 1
+    frames: Frames = field(default=UPRIGHT, repr=False)
 
     def __post_init__(self) -> None:
         """Round the confidence as a file does, so that both agree."""
@@ -106,6 +108,23 @@ class Proposals:
 
     def __len__(self) -> int:
         return len(self.boxes)
+
+    @property
+    def orientation(self) -> int:
+        """The EXIF orientation that was applied to the image's file.
+
+        Returns
+        -------
+        int
+            From 1 to 8.
+
+        Examples
+        --------
+        >>> from selsearch_cli import propose
+        >>> propose("photo.jpg", top=10).orientation
+        1
+        """
+        return self.frames.pillow
 
     def __getitem__(self, which: slice | Sequence[int] | Array) -> "Proposals":
         if isinstance(which, slice):
@@ -390,13 +409,13 @@ class Proposals:
 
         return run_lengths(self.patches()[index], self.width, self.height)
 
-    def crops(self, image: str | PathLike[str] | Array) -> Iterator[Array]:
+    def crops(self, image: Encoded | Array) -> Iterator[Array]:
         """Each box's pixels, best first.
 
         Parameters
         ----------
-        image : path or (height, width, ...) array
-            The image at full size. A file is read as RGB.
+        image : path, bytes, file object or (height, width, ...) array
+            The image at full size. A file is read as RGB, with the bands that were searched.
 
         Returns
         -------
@@ -411,11 +430,8 @@ class Proposals:
         >>> next(found.crops("photo.jpg")).shape == (height, width, 3)
         True
         """
-        if isinstance(image, str | PathLike):
-            from selsearch_cli.images import read_image
-
-            image = read_image(image).pixels
-        pixels = np.asarray(image)
+        is_file = is_encoded(image)
+        pixels = as_image(image, self.config.bands).pixels if is_file else np.asarray(image)
         if pixels.shape[:2] != (self.height, self.width):
             raise UsageError(
                 f"These boxes belong to an image of {self.height} rows and {self.width} columns, "

@@ -1,4 +1,6 @@
-"""The images that we read: their largest size, and their suffixes by decoder."""
+"""The images that we read: their largest size, their suffixes by decoder, their bands."""
+
+from collections.abc import Iterable
 
 MAX_PIXELS = 300_000_000
 
@@ -18,3 +20,14 @@ IMAGE_FORMATS = {
     "TGA": ".tga",
 }
 IMAGE_SUFFIXES = frozenset(" ".join(IMAGE_FORMATS.values()).split())
+
+
+def band_numbers(bands: object) -> tuple[int, ...]:
+    """One band or three, from numbers or text such as "4,3,2". A ValueError says what to use."""
+    if isinstance(bands, str):
+        bands = bands.replace(",", " ").split()
+    parts = bands if isinstance(bands, Iterable) else [bands]
+    numbers = tuple(int(text) if text.isdecimal() else 0 for text in map(str, parts))
+    if len(numbers) not in (1, 3) or min(numbers) < 1:
+        raise ValueError("three band numbers counted from 1, such as 4,3,2, or one for grey")
+    return numbers

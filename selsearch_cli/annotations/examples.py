@@ -27,8 +27,8 @@ class Example(NamedTuple):
     def __str__(self) -> str:
         return str(self.image)
 
-    def pixels(self) -> Array:
-        return self.checked(self.image.pixels())
+    def pixels(self, bands: Sequence[int] | None = None) -> Array:
+        return self.checked(self.image.pixels(bands=bands))
 
     def checked(self, pixels: Array) -> Array:
         """An image whose record cannot be used fails, or it would pass for one without objects."""

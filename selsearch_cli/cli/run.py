@@ -39,6 +39,11 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
 )
 @click.option("--no-regions", is_flag=True, help="Store boxes only: a far smaller file, no masks.")
 @click.option("--full-resolution", is_flag=True, help="Never reduce a large image for the search.")
+@click.option(
+    "--bands",
+    metavar="R,G,B",
+    help="The bands to search, counted from 1; or one, as grey.  [default: the first three]",
+)
 @options.image_list
 @options.every
 @options.column
@@ -63,6 +68,7 @@ def command(
     regions: str | None,
     no_regions: bool,
     full_resolution: bool,
+    bands: str | None,
     **how: Any,
 ) -> Any:
     """Find ranked boxes and regions in images, and store them in one HDF5 file.
@@ -81,9 +87,8 @@ def command(
     """
     if regions and no_regions:
         raise click.UsageError("Give --regions or --no-regions, not both.")
-    changes = given(
-        top=top, seed=seed, rank=rank, model=model, regions=False if no_regions else regions
-    )
+    stored = False if no_regions else regions
+    changes = given(top=top, seed=seed, rank=rank, model=model, regions=stored, bands=bands)
     search = load_config(config, **changes, **({"max_megapixels": None} if full_resolution else {}))
     choices = {key: how.pop(key) for key in ("image_list", "shard", "every", "column")}
     images = options.list_images(inputs, **choices)

@@ -14,6 +14,7 @@ from selsearch_cli.api import propose, warm_up
 from selsearch_cli.config import Config
 from selsearch_cli.evaluation.matches import match_boxes
 from selsearch_cli.evaluation.metrics import average_recall, mabo
+from selsearch_cli.images import as_image
 from selsearch_cli.sources.mapping import ImageMapper
 
 
@@ -66,9 +67,9 @@ def robust_mean(seconds: Array) -> Array:
 
 
 def _try_on(config: Config, example: Example) -> tuple[int, float, Array]:
-    rgb = example.pixels()
+    image = as_image(example.pixels(config.bands))
     started = time.thread_time()
-    boxes = propose(rgb, config).boxes
+    boxes = propose(image, config).boxes
     seconds = time.thread_time() - started
     matches = match_boxes(example.objects.boxes, boxes, (100, 1000))
     return len(boxes), seconds, np.column_stack([matches.best_of_first, matches.best])

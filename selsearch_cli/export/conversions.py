@@ -23,7 +23,7 @@ def matlab(boxes: Array) -> Array:
 
 
 def unturned(boxes: Array, width: int, height: int, orientation: int) -> Array:
-    """Boxes of a displayed width × height image, in the frame of its pixels as they are stored."""
+    """Boxes of a displayed width × height image, in the frame that `orientation` turns into it."""
     x0, y0, x1, y1 = boxes.T
     if orientation in (2, 3, 6, 7):
         x0, x1 = width - x1, width - x0

@@ -74,11 +74,11 @@ class Table(NamedTuple):
 
 class Format(NamedTuple):
     """`key` is what the loader finds an image by; None means by position. `frame` is the frame of
-    the boxes: "stored" where the loader ignores EXIF, "annotated" where it opens no image.
+    the boxes: that of the library that the loader reads with, or "annotated" if it opens no image.
     `needs` names the options that can give the ids or the order. `help` is for --help."""
 
     convert: Callable[[Array], Array]
-    frame: Literal["displayed", "stored", "annotated"]
+    frame: Literal["displayed", "annotated", "pillow", "opencv", "detectron2"]
     key: Callable[[Slot], Key] | None
     needs: str
     container: Container
@@ -186,20 +186,18 @@ def _formatted(row: str, between: str, *columns: Array) -> str:
 EITHER, COCO = "--list, --voc or --coco", "--coco"
 FORMATS = {
     "detectron2": Format(
-        exclusive, "displayed", _any_id, EITHER, PICKLE, _detectron2, ".pkl, by id"
+        exclusive, "detectron2", _any_id, EITHER, PICKLE, _detectron2, ".pkl, by id"
     ),
     "detectron": Format(
-        inclusive, "displayed", _number_id, EITHER, PICKLE, _detectron, ".pkl, by id; also PCL"
+        inclusive, "opencv", _number_id, EITHER, PICKLE, _detectron, ".pkl, by id; also PCL"
     ),
-    "wetectron": Format(inclusive, "stored", _number_id, EITHER, PICKLE, _detectron, ".pkl, by id"),
-    "fast-rcnn": Format(matlab, "displayed", None, EITHER, MAT, _cells, ".mat, by position"),
-    "mmdet2": Format(exclusive, "displayed", None, EITHER, PICKLE, _mmdet2, ".pkl, by position"),
-    "mmdet3": Format(
-        exclusive, "displayed", _folder_and_file, "", PICKLE, _mmdet3, ".pkl, by path"
-    ),
-    "detreg": Format(exclusive, "stored", _up_to_first_dot, "", NPYS, _detreg, "folder, by name"),
-    "soco": Format(as_xywh, "stored", _up_to_first_dot, "", JSON, _soco, ".json, by name"),
-    "orl": Format(as_xywh, "stored", None, EITHER, JSON, _orl, ".json, by position"),
+    "wetectron": Format(inclusive, "pillow", _number_id, EITHER, PICKLE, _detectron, ".pkl, by id"),
+    "fast-rcnn": Format(matlab, "opencv", None, EITHER, MAT, _cells, ".mat, by position"),
+    "mmdet2": Format(exclusive, "opencv", None, EITHER, PICKLE, _mmdet2, ".pkl, by position"),
+    "mmdet3": Format(exclusive, "opencv", _folder_and_file, "", PICKLE, _mmdet3, ".pkl, by path"),
+    "detreg": Format(exclusive, "pillow", _up_to_first_dot, "", NPYS, _detreg, "folder, by name"),
+    "soco": Format(as_xywh, "pillow", _up_to_first_dot, "", JSON, _soco, ".json, by name"),
+    "orl": Format(as_xywh, "pillow", None, EITHER, JSON, _orl, ".json, by position"),
     "coco": Format(as_xywh, "annotated", _any_id, COCO, JSON, _coco, ".json, by id"),
     "csv": Format(exclusive, "displayed", _name, "", CSV, _csv, ".csv, by path"),
 }

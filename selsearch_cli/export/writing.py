@@ -22,17 +22,19 @@ from selsearch_cli.export.conversions import unturned
 from selsearch_cli.export.formats import COCO, DATASETS, FORMATS, Format, Image, Table
 from selsearch_cli.export.labelling import CLASSES, check_options, export_dataset
 from selsearch_cli.export.slots import Key, Slot, slots_of
-from selsearch_cli.images.orientation import TRANSPOSING
+from selsearch_cli.images.orientation import TRANSPOSING, TURNS, UNKNOWN
 from selsearch_cli.parallel.outcome import Outcome
 from selsearch_cli.parallel.progress import progress
 from selsearch_cli.proposals import CONFIDENCE_STEPS, Proposals, check_selection, confidence_steps
-from selsearch_cli.store.layout import Record
+from selsearch_cli.store.layout import FRAME_COLUMNS, Record
 from selsearch_cli.store.reader import ProposalFile
 
 log = logging.getLogger(__name__)
 
 MAT_MAX_BYTES = 2**32 - 2**10  # a variable's length is stored in 32 bits
 WINDOW_BOXES = 2**19
+_N_NAMED = 10
+_TURN_COLUMNS = {"stored": "orientation", **FRAME_COLUMNS}  # by frame
 _RECORD_AS_BOXES = 25  # the memory of a record without its boxes
 _READ_AHEAD = 16 << 10  # bytes; longer blocks would take in the images between a window's
 
@@ -112,6 +114,8 @@ def export_proposals(
     most_boxes, counts = int(file.box_counts[positions].clip(0, top).sum()), []
     if form.container is MAT:
         _check_for_fast_rcnn(file, positions, most_boxes)
+    if form.frame in FRAME_COLUMNS:
+        _warn_of_unknown_frames(file, FRAME_COLUMNS[form.frame], positions)
 
     def converted() -> Iterator[Image]:
         records = _records(file, positions, selection, most_boxes)
@@ -119,8 +123,8 @@ def export_proposals(
         for (key, slot), record in zip(by_key.items(), records, strict=True):
             boxes = record.boxes[: 0 if slot.problem else None]
             frame = _frame(form, slot)
-            if frame == "stored" and record.orientation != 1:
-                boxes = unturned(boxes, record.width, record.height, record.orientation)
+            if frame != "displayed" and (turn := getattr(record, _TURN_COLUMNS[frame])) in TURNS:
+                boxes = unturned(boxes, record.width, record.height, turn)
             counts.append(n := len(boxes))
             steps = record.confidence
             confidence = None if steps is None else steps[:n] / np.float32(CONFIDENCE_STEPS)
@@ -204,6 +208,17 @@ def _by_key(slots: list[Slot], format: Format, format_name: str) -> dict[Key, Sl
                 "Rename one, or leave one out with --list."
             )
     return by_key
+
+
+def _warn_of_unknown_frames(file: ProposalFile, column: str, positions: list[int]) -> None:
+    unknown = set((file.column(column) == UNKNOWN).nonzero()[0].tolist())
+    if names := [file.names[position] for position in sorted(unknown.intersection(positions))]:
+        log.warning(
+            "Some versions of this loader turn %s and some do not: %s. The boxes are in the "
+            "displayed frame. Save these images upright, and search them again.",
+            count(len(names), "image"),
+            ", ".join(names[:_N_NAMED]) + (", ..." if names[_N_NAMED:] else ""),
+        )
 
 
 def _check_for_fast_rcnn(file: ProposalFile, positions: list[int], n_boxes: int) -> None:

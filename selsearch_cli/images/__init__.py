@@ -4,6 +4,7 @@ Importing this package loads NumPy alone. The decoders are loaded by the first i
 """
 
 from selsearch_cli.images.arrays import as_rgb
-from selsearch_cli.images.reading import Encoded, Image, read_image
+from selsearch_cli.images.bands import Bands
+from selsearch_cli.images.reading import Encoded, Image, as_image, is_encoded, read_image
 
-__all__ = ["Encoded", "Image", "as_rgb", "read_image"]
+__all__ = ["Bands", "Encoded", "Image", "as_image", "as_rgb", "is_encoded", "read_image"]

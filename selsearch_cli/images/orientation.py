@@ -1,14 +1,13 @@
 """EXIF orientations: applying one, and what other programs' loaders make of it."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from selsearch_cli._support.arrays import Array
 
 UNKNOWN = 0
 TURNS = range(2, 9)
 TRANSPOSING = (5, 6, 7, 8)  # the orientations that swap width and height
-Loader = Literal["pillow", "opencv", "detectron2"]
 
 _FLIP_CODES = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # for cv2.flip, after any transposition
 
@@ -23,6 +22,9 @@ class Frames(NamedTuple):
     pillow: int = 1
     opencv: int = 1
     detectron2: int = 1
+
+
+UPRIGHT = Frames()
 
 
 def turned(pixels: Array, orientation: int) -> Array:

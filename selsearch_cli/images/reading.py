@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeGuard
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.errors import ImageError, UsageError
+from selsearch_cli.images.arrays import as_rgb
 from selsearch_cli.images.bands import Bands, parse_bands
 from selsearch_cli.images.headers import TIFF_SIGNATURES
 from selsearch_cli.images.orientation import Frames
@@ -89,6 +90,56 @@ def read_image(source: Encoded, bands: Bands | None = None) -> Image:
     file = _seekable(source)
     with _as_image_errors(""):
         return _decode(file, numbers)
+
+
+def as_image(image: Encoded | Array | Image, bands: Bands | None = None) -> Image:
+    """Whatever `propose` takes, as an `Image`.
+
+    Parameters
+    ----------
+    image : path, bytes, file object, array, Pillow image or Image
+        A file goes to `read_image` and an array to `as_rgb`. An `Image` is returned as it is,
+        since its bands were chosen when it was read.
+    bands : sequence of int, optional
+        As for `read_image`.
+
+    Returns
+    -------
+    Image
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> as_image(np.zeros((4, 6))).pixels.shape, as_image(b"P2 1 1 255 0 ").pixels.shape
+    ((4, 6, 3), (1, 1, 3))
+    """
+    if isinstance(image, Image):
+        return image
+    if is_encoded(image):
+        return read_image(image, bands)
+    return Image(as_rgb(image, bands), Frames(), 3)  # type: ignore[arg-type]
+
+
+def is_encoded(image: Any) -> TypeGuard[Encoded]:
+    """Tell an image file from pixels.
+
+    Parameters
+    ----------
+    image : object
+        What a user gave as an image.
+
+    Returns
+    -------
+    bool
+        Whether it is a path, bytes or a file object.
+
+    Examples
+    --------
+    >>> is_encoded("photo.jpg"), is_encoded(io.BytesIO()), is_encoded([[0, 1]])
+    (True, True, False)
+    """
+    is_bytes = isinstance(image, bytes | bytearray | memoryview)
+    return is_bytes or isinstance(image, str | os.PathLike) or hasattr(image, "read")
 
 
 def _seekable(source: bytes | bytearray | memoryview | BinaryIO) -> BinaryIO:

@@ -24,7 +24,7 @@ PATTERN = "journal2-*"  # the digit is the version of this layout
 _ANY_LAYOUT = "journal[0-9]-*"
 SYNC_SECONDS = 2.0
 _FRAME = struct.Struct("<QI")
-_HEAD = struct.Struct("<IIBqqqIII?")
+_HEAD = struct.Struct("<IIBqqqBBHIII?")
 
 
 class _Head(NamedTuple):
@@ -36,6 +36,9 @@ class _Head(NamedTuple):
     stamp: int
     digest: int
     offset: int
+    opencv_orientation: int
+    detectron2_orientation: int
+    bands_left_out: int
     n_name: int
     n_error: int
     n_boxes: int

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.images.bands import band_indices
 from selsearch_cli.runs.journal import frame_record
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.store.layout import Header, Record
@@ -18,13 +19,11 @@ class Search:
     def __call__(self, image: SourceImage) -> bytes:
         from selsearch_cli.api import propose
 
-        decoded, fingerprint = image.read(named=False)
-        found = propose(decoded.pixels, self.header.config, threads=self.threads)
-        columns = {
-            "orientation": decoded.orientation,
-            "offset": image.offset,
-            **fingerprint._asdict(),
-        }
+        bands = self.header.config.bands
+        decoded, fingerprint = image.read(named=False, bands=bands)
+        found = propose(decoded, self.header.config, threads=self.threads)
+        n_left_out = 0 if bands else decoded.n_bands - len(band_indices(None, decoded.n_bands))
+        columns = {"bands_left_out": n_left_out, "offset": image.offset, **fingerprint._asdict()}
         return frame_record(Record.of(image.name, found, **columns))
 
     def prepare(self) -> None:

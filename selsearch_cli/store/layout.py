@@ -28,6 +28,17 @@ COLUMNS = {
     "stamp": ("source/stamp", np.int64),
     "digest": ("source/digest", np.int64),
     "offset": ("source/offset", np.int64),
+    "opencv_orientation": ("images/opencv_orientation", np.uint8),
+    "detectron2_orientation": ("images/detectron2_orientation", np.uint8),
+    "bands_left_out": ("images/bands_left_out", np.uint16),
+}
+# These are stored only if some image has another value than this.
+RARE_COLUMNS = {"opencv_orientation": 1, "detectron2_orientation": 1, "bands_left_out": 0}
+# For each field of `Frames`, in order, its column.
+FRAME_COLUMNS = {
+    "pillow": "orientation",
+    "opencv": "opencv_orientation",
+    "detectron2": "detectron2_orientation",
 }
 # For each dataset that the images share, the one that says where each image's rows begin.
 STARTS = {"boxes": "images/start", "regions/data": "regions/start"}
@@ -53,6 +64,9 @@ class Record(NamedTuple):
     scores: Array = np.empty(0, np.float32)
     confidence: Array | None = None
     regions: bytes = b""
+    opencv_orientation: int = 1
+    detectron2_orientation: int = 1
+    bands_left_out: int = 0
 
     @classmethod
     def of(cls, name: str, found: Proposals, **columns: Any) -> "Record":
@@ -66,7 +80,7 @@ class Record(NamedTuple):
         return cls(
             name, found.width, found.height, error=found.error, boxes=found.boxes,
             scores=found.scores, confidence=confidence, regions=regions,
-            **{"orientation": found.orientation, **columns},
+            **dict(zip(FRAME_COLUMNS.values(), found.frames, strict=True), **columns),
         )  # fmt: skip
 
 

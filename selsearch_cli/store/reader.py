@@ -15,6 +15,7 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.hdf5 import open_versioned
 from selsearch_cli.errors import ImageError, SelsearchError
+from selsearch_cli.images.orientation import Frames
 from selsearch_cli.proposals import Proposals, check_top
 from selsearch_cli.search.regions import Held
 from selsearch_cli.sources.containers import possible_containers
@@ -26,7 +27,9 @@ from selsearch_cli.store.datasets import Datasets, ReadAhead
 from selsearch_cli.store.layout import (
     COLUMNS,
     FORMAT_VERSION,
+    FRAME_COLUMNS,
     KIND,
+    RARE_COLUMNS,
     STARTS,
     Header,
     Record,
@@ -40,8 +43,8 @@ log = logging.getLogger(__name__)
 BLOCK_BYTES = 4 << 20
 NAMES_PER_LOOKUP = 1000  # a search on disk costs about as much as loading this many names
 _BOX_BYTES = 16
-_SHOWN_COLUMNS = "width", "height", "orientation"
 _RANGES = {"width": (0, 2**29), "height": (0, 2**29), "orientation": (1, 8)}
+_RANGES |= {"opencv_orientation": (0, 8), "detectron2_orientation": (0, 8)}
 _Rows = tuple[int, Array, Array, Array | None, bytes]
 
 
@@ -114,6 +117,7 @@ class ProposalFile(Mapping[str, Proposals]):
             self.software: str = attributes["software"]
             self.format_version = int(attributes["format_version"])
             self.has_confidence = "confidence" in self._file
+            self._absent = {key for key in RARE_COLUMNS if COLUMNS[key][0] not in self._file}
             self._length = len(self.datasets["images/name"])
             self._identity = _identity(self._absolute_path)
         self.config = self.header.config
@@ -354,7 +358,7 @@ class ProposalFile(Mapping[str, Proposals]):
         Returns
         -------
         (height, width, 3) uint8 array
-            RGB, with the EXIF orientation applied.
+            The bands that were searched, as RGB, with the EXIF orientation applied.
 
         Examples
         --------
@@ -367,7 +371,7 @@ class ProposalFile(Mapping[str, Proposals]):
             raise KeyError(f"{self.path} has no image named {name!r}")
         source_image, moved = self.source_image(index), _IF_MOVED.format(name)
         try:
-            image, fingerprint = source_image.read()
+            image, fingerprint = source_image.read(bands=self.config.bands)
         except ImageError as error:
             raise ImageError(f"{str(error).rstrip('.')}. {moved}") from error
         width, height, digest = (
@@ -433,7 +437,11 @@ class ProposalFile(Mapping[str, Proposals]):
         first, end = self._of_one("boxes", index).tolist()
         rows = slice(first, end if top is None else min(end, first + top))
         read = self.datasets.rows
-        width, height, orientation = (int(self._of_one(key, index)[0]) for key in _SHOWN_COLUMNS)
+        width, height = (self._of_one(key, index).item() for key in ("width", "height"))
+        turns = (
+            1 if key in self._absent else self._of_one(key, index).item()
+            for key in FRAME_COLUMNS.values()
+        )
         regions = None
         # The bytes are read now, so that the masks outlive the file.
         if self.config.regions and (packed := self.packed_regions(index)):
@@ -445,7 +453,7 @@ class ProposalFile(Mapping[str, Proposals]):
             confidence=read("confidence", rows) if self.has_confidence else None,
             width=width,
             height=height,
-            orientation=orientation,
+            frames=Frames(*turns),
             config=self.config,
             region_source=regions,
             error=self.datasets.text("images/error", index) if first == end else "",
@@ -507,11 +515,13 @@ class ProposalFile(Mapping[str, Proposals]):
         """
         names, errors = self.names, self.errors
         values = {key: self.column(key).item for key in COLUMNS}
+        rare = RARE_COLUMNS.keys() - self._absent
         return (
             Record(
                 names[i], values["width"](i), values["height"](i), values["orientation"](i),
                 values["stamp"](i), values["digest"](i), values["offset"](i), errors[i],
                 boxes, scores, confidence, packed,
+                **{key: values[key](i) for key in rare},
             )
             for i, boxes, scores, confidence, packed in self._stream(
                 indices, check_top(top), regions, block_bytes
@@ -541,7 +551,8 @@ class ProposalFile(Mapping[str, Proposals]):
         return self.datasets.rows("regions/data", span).tobytes()
 
     def _scan(self, stream: Iterator[_Rows]) -> Iterator[Proposals]:
-        widths, heights, orientations = self.widths, self.heights, self.orientations
+        widths, heights = self.widths, self.heights
+        turns = np.column_stack([self.column(key) for key in FRAME_COLUMNS.values()])
         source = str(self.path)
         for i, boxes, scores, confidence, packed in stream:
             width, height, regions = widths.item(i), heights.item(i), None
@@ -551,7 +562,7 @@ class ProposalFile(Mapping[str, Proposals]):
             yield Proposals(
                 boxes, scores, width, height, self.config, regions,
                 error="" if len(boxes) else self.errors[i],
-                confidence=confidence, orientation=orientations.item(i),
+                confidence=confidence, frames=Frames._make(turns[i].tolist()),
             )  # fmt: skip
 
     def _stream(
@@ -606,6 +617,8 @@ class ProposalFile(Mapping[str, Proposals]):
         where, dtype = COLUMNS[key]
         if key == "offset" and self.format_version == 1:
             return np.zeros(end - first, dtype)
+        if key in self._absent:
+            return np.full(end - first, RARE_COLUMNS[key], dtype)
         values = self.datasets.rows(where, slice(first, end))
         if key in _RANGES and len(values):
             least, most = _RANGES[key]

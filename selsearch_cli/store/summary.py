@@ -106,6 +106,13 @@ def conclude(output: Path, seconds: float) -> Outcome:
                 count(reduced, "image was", "images were"),
                 file.config.max_megapixels,
             )
+        if len(with_more := file.column("bands_left_out").nonzero()[0]):
+            log.info(
+                "%s more bands than were searched, such as %s. The first three were used (of two, "
+                "the first); choose others with --bands.",
+                count(len(with_more), "image has", "images have"),
+                file.names[with_more[0]],
+            )
         return outcome_of(len(file), file.failures)
 
 

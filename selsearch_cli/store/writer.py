@@ -14,7 +14,7 @@ from isal import isal_zlib
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.hdf5 import create_versioned, fletcher32, write_arrays, write_texts
-from selsearch_cli.store.layout import COLUMNS, FORMAT_VERSION, KIND, Header, Record
+from selsearch_cli.store.layout import COLUMNS, FORMAT_VERSION, KIND, RARE_COLUMNS, Header, Record
 
 BOX_CHUNK = 4096  # rows; reading one image unpacks little more than that image
 SCORE_CHUNK = 16384  # longer, as the paper's order repeats its scores from image to image
@@ -64,6 +64,9 @@ def write_records(
         if confidence and confidence.starts[-1] != boxes.starts[-1]:
             del file["confidence"]  # some images have none, and none is made up for them
         index = {where: np.array(columns[key], dtype) for key, (where, dtype) in COLUMNS.items()}
+        for key, usual in RARE_COLUMNS.items():
+            if (index[where := COLUMNS[key][0]] == usual).all():
+                del index[where]
         index["images/start"] = np.asarray(boxes.starts)
         if regions:
             index["regions/start"] = np.asarray(regions.starts)

@@ -80,7 +80,7 @@ def measure_strategies(
 def _measure_image(
     grid: Config, example: Example
 ) -> tuple[Array, dict[Hashable, float], sparse.csr_array]:
-    rgb = example.pixels()
+    rgb = example.pixels(grid.bands)
     size = rgb.shape[1], rgb.shape[0]
     working = ImagePyramid(rgb).resized(working_size(*size, grid.max_megapixels))
     spent: dict[Hashable, float] = {}

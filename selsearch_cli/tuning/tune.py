@@ -92,9 +92,9 @@ def tune(
     with atomic_write(output) as draft:
         draft.write_bytes(_HEADING.format(zlib.crc32(text)).encode() + text)
     # The default gets the same budget of boxes, or its extra ones would hide any gain.
-    default = load_config()
+    default = load_config(bands=grid.bands)
     if budget.boxes < (default.top or math.inf):
-        default = load_config(top=budget.boxes)
+        default = load_config(default, top=budget.boxes)
     table = comparison({DEFAULT_PRESET: default, "tuned": config}, held_out, mapper)
     summary = f"Chose {len(config.hierarchies)} of {len(grid.hierarchies):,} strategies."
     return mapper.outcome(len(tuning) + len(held_out), text=f"{summary} {left_out}\n{table}")

@@ -99,7 +99,7 @@ def collect_samples(
 
 
 def _both_facings(config: Config, seed: int, example: Example) -> list[tuple[Array, Array, Array]]:
-    rgb = example.pixels()
+    rgb = example.pixels(config.bands)
     return [_samples(config, seed, rgb, example.objects, mirrored) for mirrored in (False, True)]
 
 
