@@ -61,6 +61,9 @@ def test_a_file_remembers_its_bands(selsearch, scenes):
     selsearch("show", output, "a.tif", "--top", 1, "-o", picture)
     shown = np.asarray(PIL.Image.open(picture).convert("RGB"))
     assert (shown == FALSE_COLOUR[40, 56]).all(axis=2).any()
+    selsearch("export", output, "--format", "yolo", "--top", 1, "-o", scenes.parent / "yolo")
+    (copy,) = scenes.parent.glob("yolo/**/a*.png")
+    assert np.array_equal(PIL.Image.open(copy), FALSE_COLOUR)
     assert "bands" in selsearch(*run, status=1).stderr
 
 

@@ -84,7 +84,9 @@ def _objects(
     file: ProposalFile, digests: Array, selection: dict[str, Any], entry: Entry
 ) -> Objects:
     found, digest = file.read(entry.position).select(**selection), digests.item(entry.position)
-    original = Original(entry.image, found.width, found.height, digest, found.orientation)
+    original = Original(
+        entry.image, found.width, found.height, digest, found.orientation, file.config.bands
+    )
     return Objects(
         original, found.boxes, np.zeros(len(found), int), found.confidence, found.confidence,
         partial(found.segment, crop=True),

@@ -35,6 +35,7 @@ class Original(NamedTuple):
     height: int
     digest: int = UNKNOWN
     orientation: int = 1
+    bands: tuple[int, ...] | None = None  # those that were searched
 
     def pixels(self) -> Array:
         with self._opened() as (file, _):
@@ -43,7 +44,7 @@ class Original(NamedTuple):
     def portable(self) -> ImageFile:
         """The file itself if it is a plain JPEG or PNG, and otherwise the searched pixels."""
         with self._opened() as (file, is_unchanged):
-            suffix = _plain_suffix(file)
+            suffix = None if self.bands else _plain_suffix(file)
             # A file that the search has decoded, and not turned, need not be decoded again.
             if not (suffix and is_unchanged and self.orientation == 1):
                 decoded = self._decoded(file)
@@ -83,7 +84,7 @@ class Original(NamedTuple):
             log.warning("%s has changed since its boxes were found.", self.image)
 
     def _decoded(self, file: BinaryIO) -> Image:
-        decoded = read_image(file)
+        decoded = read_image(file, self.bands)
         height, width = decoded.pixels.shape[:2]
         if (width, height) != (self.width, self.height):
             raise ImageError(
