@@ -156,7 +156,10 @@ def object_parts(weights: Array, vagueness: Array) -> Array:
     """(P,) bool: the parts under a threshold on vagueness. Its scale differs from class to
     class, so the threshold starts from the weighted median."""
     used = weights >= min(_UNUSED_WEIGHT, weights.max())
-    median = np.quantile(vagueness[used], 0.5, weights=weights[used], method="inverted_cdf")
+    # The weighted median. NumPy's quantile takes weights only from version 2.
+    order = np.argsort(vagueness[used])
+    totals = np.cumsum(weights[used][order], dtype=np.float64)
+    median = vagueness[used][order[np.searchsorted(totals / totals[-1], 0.5)]]
     return used & (vagueness <= median + _SLACK * np.ptp(vagueness[used]))
 
 
