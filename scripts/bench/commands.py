@@ -428,7 +428,7 @@ inputs_at = cache(Inputs)
 
 @cache
 def _searched(path: Path) -> Record:
-    return Record.of(path.name, propose(path))
+    return Record.of(path.name, propose(path), digest=list_images([path])[0].digest())
 
 
 def _shuffled(items: list[Any]) -> list[Any]:

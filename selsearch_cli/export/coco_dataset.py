@@ -19,6 +19,7 @@ from selsearch_cli.errors import UsageError
 from selsearch_cli.export.datasets import DatasetFormat, Entry, Objects, Written
 from selsearch_cli.proposals import as_xywh
 from selsearch_cli.search.regions import Patch
+from selsearch_cli.sources.containers import possible_containers
 from selsearch_cli.sources.names import to_path
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,10 @@ class CocoDataset(DatasetFormat):
     help = "NAME.json, or a folder with the images too: boxes and masks"
 
     @property
+    def reads_images(self) -> bool:
+        return not self._is_one_file
+
+    @property
     def uses_masks(self) -> bool:
         return self.masks != "none"
 
@@ -48,6 +53,12 @@ class CocoDataset(DatasetFormat):
             self.masks = "none"
         if self.uses_masks and not has_masks:
             raise UsageError("Masks come from the regions. Search again without --no-regions.")
+        members = (entry.name for entry in entries if possible_containers(entry.name))
+        if self._is_one_file and (member := next(members, None)):
+            log.warning(
+                "A loader of COCO files cannot open an image in a container, such as %s. "
+                "For copies of the images, give a folder as the output.", member,
+            )  # fmt: skip
 
     def destination(
         self, inputs: Sequence[Input], overwrite: bool, stems: set[str]
@@ -71,7 +82,7 @@ class CocoDataset(DatasetFormat):
             for one in self._annotations(objects)
         ]
         is_turned = self._is_one_file and original.orientation != 1
-        return Written(files, (json.dumps(image), annotations, is_turned))
+        return Written(files.items(), (json.dumps(image), annotations, is_turned))
 
     def write_index(self, notes: Iterator[tuple[Entry, Any]], draft: Path) -> None:
         """The images follow the annotations, as only then is it known which have succeeded."""

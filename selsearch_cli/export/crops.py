@@ -17,17 +17,20 @@ class Crops(DatasetFormat):
     help = "folder: an image for each box, and crops.csv"
 
     def one_image(self, entry: Entry, objects: Objects) -> Written:
-        if not len(objects.boxes):
-            return Written({}, [])
-        pixels, files, rows = objects.original.pixels(), {}, []
-        for rank, box in enumerate(np.rint(objects.boxes).astype(int).clip(0).tolist()):
-            x0, y0, x1, y1 = box
-            suffix, contents = objects.original.encoded(pixels[y0:y1, x0:x1])
-            name = f"{file_name(self.classes[objects.labels[rank]])}/{entry.stem}_{rank}{suffix}"
-            files[name] = contents
-            confidence = "" if objects.scores is None else round(float(objects.scores[rank]), 6)
-            rows.append([*map(spreadsheet_path, (name, entry.name)), rank, *box, confidence])
-        return Written(files, rows)
+        rows = []
+
+        def files() -> Iterator[tuple[str, bytes]]:
+            pixels = objects.original.pixels()
+            for rank, box in enumerate(np.rint(objects.boxes).astype(int).clip(0).tolist()):
+                x0, y0, x1, y1 = box
+                suffix, contents = objects.original.encoded(pixels[y0:y1, x0:x1])
+                folder = file_name(self.classes[objects.labels[rank]])
+                name = f"{folder}/{entry.stem}_{rank}{suffix}"
+                confidence = "" if objects.scores is None else round(float(objects.scores[rank]), 6)
+                rows.append([*map(spreadsheet_path, (name, entry.name)), rank, *box, confidence])
+                yield name, contents
+
+        return Written(files() if len(objects.boxes) else (), rows)
 
     def write_index(self, notes: Iterator[tuple[Entry, Any]], draft: Path) -> None:
         with (draft / "crops.csv").open("w", encoding="utf-8", newline="") as file:

@@ -11,7 +11,7 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -68,9 +68,12 @@ class Objects(NamedTuple):
 
 
 class Written(NamedTuple):
-    """What a format makes of one image: files by their relative paths, and a note for the index."""
+    """What a format makes of one image: a note for the index, and files with their relative paths.
 
-    files: dict[str, bytes]
+    The files may be made as they are asked for. The note is read after them.
+    """
+
+    files: Iterable[tuple[str, bytes]]
     note: Any = None
 
 
@@ -81,6 +84,10 @@ class DatasetFormat(ABC):
     output: Path
     classes: Sequence[str]
     help: ClassVar[str]
+
+    @property
+    def reads_images(self) -> bool:
+        return True
 
     @property
     def uses_masks(self) -> bool:
@@ -178,12 +185,12 @@ def _write_one(
     """An error in writing is returned: it is no fault of the image, and must end the export."""
     objects = load(entry)
     files, note = format.one_image(entry, objects)
-    try:
-        for name, contents in files.items():
+    for name, contents in files:
+        try:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_bytes(contents)
-    except OSError as error:
-        return error
+        except OSError as error:
+            return error
     return len(objects.boxes), note
 
 

@@ -18,6 +18,8 @@ from selsearch_cli.export.datasets import DatasetFormat, Entry, Objects, entries
 from selsearch_cli.export.originals import Original
 from selsearch_cli.export.slots import Slot
 from selsearch_cli.parallel.outcome import Outcome
+from selsearch_cli.sources.folder import Folder
+from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.mapping import ImageMapper
 from selsearch_cli.store.reader import ProposalFile
 
@@ -39,7 +41,6 @@ def export_dataset(
     overwrite: bool,
 ) -> Outcome:
     """An image that failed is left out: with no boxes, it would be taken for background."""
-    _check_source(file, format.output)
     if not selection:
         selection = DEFAULT_SELECTION
         log.info("No boxes were selected, so this takes %s.", _as_typed(selection))
@@ -50,7 +51,9 @@ def export_dataset(
         raise SelsearchError(f"{file} has no image that was searched, so there is no data set.")
     ids = [slot.id for slot in searched] if searched[0].has_coco_id else None
     positions = [slot.position for slot in searched]
-    entries = entries_of(list(map(file.source_image, positions)), positions, ids)
+    entries = entries_of(_images(file, positions, format), positions, ids)
+    if not selection.keys() & {"top", "min_confidence"}:
+        _warn_if_many(file, positions[0], selection)
     mapper = ImageMapper(jobs, failures=failures)
     counts = write_dataset(
         format, entries, partial(_objects, file, file.column("digest"), selection), mapper,
@@ -62,14 +65,9 @@ def export_dataset(
     )
     if n_empty := counts.count(0):
         log.warning(
-            "%s no box that passes the selection. A trainer takes such images for background.",
+            "%s no box that passes the selection. To a detector, those are background.",
             count(n_empty, "image has", "images have"),
         )
-    if n_boxes > MANY_OBJECTS * n_images and "top" not in selection:
-        log.warning(
-            "That is %s boxes per image. Unless there are as many objects, keep fewer with "
-            "--top or --min-confidence.", f"{n_boxes // n_images:,}",
-        )  # fmt: skip
     return mapper.outcome(len(by_position))
 
 
@@ -83,21 +81,34 @@ def check_options(format: type[DatasetFormat] | None, name: str, options: dict[s
 def _objects(
     file: ProposalFile, digests: Array, selection: dict[str, Any], entry: Entry
 ) -> Objects:
-    found, digest = file.read(entry.position).select(**selection), digests.item(entry.position)
+    stored, digest = file.read(entry.position), digests.item(entry.position)
+    found = stored.select(**selection)
     original = Original(
         entry.image, found.width, found.height, digest, found.orientation, file.config.bands
     )
     return Objects(
         original, found.boxes, np.zeros(len(found), int), found.confidence, found.confidence,
-        partial(found.segment, crop=True),
+        partial(stored.segment, crop=True),  # with --regions kept, the other boxes vote too
     )  # fmt: skip
 
 
-def _check_source(file: ProposalFile, output: Path) -> None:
-    if file.source is None:
-        raise SelsearchError(f"{file} does not say where its images are. Give --images.")
-    if Path(os.path.realpath(str(file.source))).is_relative_to(os.path.realpath(output)):
+def _images(file: ProposalFile, positions: list[int], format: DatasetFormat) -> list[SourceImage]:
+    if not format.reads_images:  # so that none is fetched ahead, and none need be there
+        nowhere = Folder(".")
+        return [SourceImage(nowhere, file.names[position]) for position in positions]
+    images, output = list(map(file.source_image, positions)), format.output
+    source = Path(os.path.realpath(str(file.source)))
+    if not images[0].source.is_remote and source.is_relative_to(os.path.realpath(output)):
         raise SelsearchError(f"{output} holds the images that were searched. Choose a new folder.")
+    return images
+
+
+def _warn_if_many(file: ProposalFile, position: int, selection: dict[str, Any]) -> None:
+    if (n_boxes := len(file.read(position).select(**selection))) > MANY_OBJECTS:
+        log.warning(
+            "This selection leaves %s boxes in %s. Unless it has as many objects, keep fewer with "
+            "--top or --min-confidence.", f"{n_boxes:,}", file.names[position],
+        )  # fmt: skip
 
 
 def _as_typed(selection: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.image_formats import IMAGE_FORMATS
 from selsearch_cli.errors import ImageError
 from selsearch_cli.images import Image, read_image
-from selsearch_cli.sources.image import SourceImage, _digest
+from selsearch_cli.sources.image import SourceImage, digest_of
 from selsearch_cli.sources.names import is_image
 from selsearch_cli.sources.source import UNKNOWN
 
@@ -71,7 +71,7 @@ class Original(NamedTuple):
         compressed archive can go back only by starting again."""
         try:
             with self.image.open() as file:
-                is_unchanged = _digest(file) == self.digest
+                is_unchanged = digest_of(file) == self.digest
                 yield file, is_unchanged
         except OSError as error:
             raise ImageError(

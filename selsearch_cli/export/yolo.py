@@ -1,5 +1,6 @@
 """Ultralytics' layout: `data.yaml`, and an image and a label file in `train` or `val`."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,14 +38,14 @@ class Yolo(DatasetFormat):
         image, size = objects.original.portable(), (objects.original.width, objects.original.height)
         decimals = len(str(max(size))) + 2  # a hundredth of a pixel
         lines = (
-            f"{label}" + f" %.{decimals}f" * points.size % tuple((points / size).flat) + "\n"
+            f"{label}{_numbers(points / size, decimals)}\n"
             for label, points in zip(objects.labels.tolist(), self._points(objects), strict=True)
         )
         files = {
             f"images/{split}/{entry.stem}{image.suffix}": image.contents,
             f"labels/{split}/{entry.stem}.txt": "".join(lines).encode(),
         }
-        return Written(files, split)
+        return Written(files.items(), split)
 
     def write_index(self, notes: Iterator[tuple[Entry, Any]], draft: Path) -> None:
         """Without a `path`, Ultralytics starts from the file's folder, which can therefore move."""
@@ -97,6 +98,13 @@ class YoloSeg(Yolo):
         assert objects.segment
         for box in objects.boxes:
             yield joined(polygons_of(objects.segment(box))) + box[:2]
+
+
+def _numbers(values: Array, decimals: int) -> str:
+    """Without exponents, which Datumaro refuses. Without trailing zeros too, so that other labels
+    seldom have the same length: some versions of Ultralytics know their cache by that alone."""
+    text = f" %.{decimals}f" * values.size % tuple(values.flat)
+    return re.sub(r"(?<=\d)0+\b(?!\.)", "", text)
 
 
 def _draw(entry: Entry) -> float:

@@ -46,7 +46,7 @@ class SourceImage(NamedTuple):
     def digest(self) -> int:
         """Raises OSError if the image is out of reach."""
         with self.open() as file:
-            return _digest(file)
+            return digest_of(file)
 
     def open(self) -> BinaryIO:
         """The image as an encoded file."""
@@ -65,7 +65,7 @@ class SourceImage(NamedTuple):
             with suppress(NotADirectoryError):  # a member that is known by its name alone
                 stamp = self.stamp if self.source.is_remote else self.current_stamp()
             with self.open() as file:
-                image, digest = read_image(file, **decoding), _digest(file)
+                image, digest = read_image(file, **decoding), digest_of(file)
         except (OSError, ImageError) as error:
             cause = getattr(error, "strerror", None) or str(error)
             raise ImageError(f"{self}: {cause}" if named else cause) from error
@@ -76,6 +76,6 @@ class SourceImage(NamedTuple):
         return self.read(**decoding)[0].pixels
 
 
-def _digest(file: BinaryIO) -> int:
+def digest_of(file: BinaryIO) -> int:
     file.seek(0)
     return as_number(hashlib.file_digest(file, "sha256").digest())  # type: ignore[call-overload]

@@ -31,14 +31,16 @@ def boxes_picture(image: Array, found: Proposals, window: Window | None = None) 
     return _canvas(image, found.boxes, window).boxes(found.boxes, labels).picture
 
 
-def outlines_picture(image: Array, found: Proposals, window: Window | None = None) -> Image.Image:
-    """The object in each box, as data sets have it. The first lies on top."""
-    if len(found) > MOST_OUTLINES:
+def outlines_picture(
+    image: Array, found: Proposals, boxes: Array, window: Window | None = None
+) -> Image.Image:
+    """The object in each of `boxes`, as data sets have it. The first lies on top."""
+    if len(boxes) > MOST_OUTLINES:
         raise UsageError(
-            f"A picture holds {MOST_OUTLINES:,} outlines, not {len(found):,}. Use --top."
+            f"A picture holds {MOST_OUTLINES:,} outlines, not {len(boxes):,}. Use --top."
         )
-    canvas = _canvas(image, found.boxes, window)
-    for rank, box in reversed(list(enumerate(found.boxes))):
+    canvas = _canvas(image, boxes, window)
+    for rank, box in reversed(list(enumerate(boxes))):
         canvas.mask(found.segment(box, crop=True), colour(rank), box=box)
     return canvas.picture
 

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 from PIL import Image
 
 from selsearch_cli._support.arrays import Array
@@ -35,7 +36,7 @@ def score_figure(all_scores: Sequence[Scores]) -> Figure:
         axes["iou"].plot(thresholds, recalls, markevery=5, **style)
     for name, measure in (("recall", "Recall at IoU 0.5"), ("mabo", "MABO")):
         axes[name].set(xscale="log", xlabel=f"{unit.capitalize()} per image", ylabel=measure)
-        axes[name].xaxis.set_major_formatter("{x:,g}")
+        axes[name].xaxis.set_major_formatter(EngFormatter(sep=""))
     axes["iou"].set(xlim=(0.5, 1), xlabel="IoU threshold", ylabel=f"Recall with all {unit}")
     _draw_classes(axes["class"], all_scores)
     for one in axes.values():

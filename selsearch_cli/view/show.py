@@ -69,7 +69,7 @@ def show(
         )
     name, position = _find(file, name)
     check_picture(output, [file.path, file.source_path(name), file, annotations], overwrite)
-    found = file.read(position)
+    found = stored = file.read(position)
     if found.error:
         raise SelsearchError(f"{name} failed, so it has no boxes: {found.error}")
     part = None if window is None else windows.checked_window(window, found.width, found.height)
@@ -97,7 +97,7 @@ def show(
     elif masks:
         picture = pictures.masks_picture(image, found, part)
     elif outlines:
-        picture = pictures.outlines_picture(image, found, part)
+        picture = pictures.outlines_picture(image, stored, found.boxes, part)
     else:
         picture = pictures.boxes_picture(image, found, part)
     save_picture(output, picture)

@@ -90,7 +90,7 @@ def test_yolo(export, rings, tmp_path):
     assert len({image.stem.lower() for image in train + val}) == len(rings.names)
     for image in train + val:
         assert image.suffix in (".jpg", ".png") and np.array_equal(bright(image), rings.mask)
-        assert np.allclose(np.loadtxt(label_of(image)), [0, 0.7, 0.5, 0.4, 2 / 3], atol=1e-5)
+        assert label_of(image).read_text() == "0 0.7 0.5 0.4 0.66667\n"
     originals = set(contents(rings.folder).values())
     assert sum(image.read_bytes() in originals for image in train + val) == 3  # the plain ones
 
@@ -157,6 +157,8 @@ def test_images_in_an_archive_and_a_video(selsearch, rings, tmp_path):
     assert len(images) == 5 and "v.avi__000000001.jpg" in images
     assert images["s.tar.gz__a.jpg"].read_bytes() == (rings.folder / "a.jpg").read_bytes()
     assert all(np.array_equal(bright(path), rings.mask) for path in images.values())
+    said = selsearch("export", file, "--format", "coco-dataset", "-o", tmp_path / "o.json").stderr
+    assert "in a container" in said
 
 
 def test_workers_write_the_same(export, tmp_path):
@@ -231,6 +233,16 @@ def test_what_a_data_set_needs(selsearch, scored, tmp_path):
     assert [path.name for path in (tmp_path / "out").glob("*/*/*.*")].count("1.txt") == 1
     data = yaml.safe_load((tmp_path / "out/data.yaml").read_text())
     assert data["train"] == data["val"] and (tmp_path / "out" / data["val"] / "1.png").exists()
+
+
+def test_a_coco_file_needs_no_images_and_many_boxes_earn_a_warning(selsearch, tmp_path):
+    boxes, config = np.int32([[0, 0, 9, 9]] * 200), load_config("single", regions=False)
+    found = Proposals(boxes, np.linspace(1, 0, 200, dtype=np.float32), 60, 40, config)
+    store_proposals(tmp_path / "p.h5", {"a.jpg": found})
+    command = "export", tmp_path / "p.h5", "--format", "coco-dataset", "--max-area", 0.5, "-o"
+    assert "leaves 200 boxes" in selsearch(*command, tmp_path / "o.json").stderr
+    assert len(COCO(tmp_path / "o.json").anns) == 200
+    assert "--images" in selsearch(*command, tmp_path / "folder", status=1).stderr
 
 
 def test_an_image_edited_after_the_search_is_pointed_out(export, rings, tmp_path):
