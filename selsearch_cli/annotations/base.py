@@ -1,6 +1,6 @@
 """What annotations of every format offer, in our box convention."""
 
-import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +17,9 @@ from selsearch_cli.errors import MALFORMED, SelsearchError, UsageError
 from selsearch_cli.sources.folder import Folder
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing, list_images
+
+_BEYOND_ANY_IMAGE = 2**31
+_UPLOAD_PREFIX = re.compile(r"(?<![^/\\])[0-9a-f]{8}-(?=[^/\\]+$)")
 
 
 class AnnotatedObject(NamedTuple):
@@ -115,7 +118,6 @@ class Annotations(ABC):
     split: str | None = None
     ids: Sequence[int | str]
     names: Sequence[str]
-    other_names: Sequence[str] = ()  # tried if no image goes by one of `names`
     category_ids: Sequence[int | str] = ()
     class_names: dict[str, str]  # by category id, as text
     image_folder: Folder | None = None  # where `names` start, if the images came along
@@ -145,6 +147,11 @@ class Annotations(ABC):
 
         Raises one of `MALFORMED` if none of them can be used.
         """
+
+    def other_names(self) -> Sequence[str]:
+        """What the images may be called if they do not go by `names`. Label Studio puts eight
+        random digits before the name of each file that is uploaded to it."""
+        return [_UPLOAD_PREFIX.sub("", name) for name in self.names]
 
     def class_of(self, category: int | str) -> str:
         """A category without a name goes by its id."""
@@ -189,8 +196,8 @@ class Annotations(ABC):
             try:
                 one = read(number, record)
                 x0, y0, x1, y1 = one.box
-                if not math.isfinite(x0 + y0 + x1 + y1):
-                    raise ValueError("its box is not finite")
+                if not abs(x0) + abs(y0) + abs(x1) + abs(y1) < _BEYOND_ANY_IMAGE:
+                    raise ValueError("its box is not finite, or far beyond any image")
                 if x1 <= x0 or y1 <= y0:
                     raise ValueError("its box is empty")
                 objects.append(one)

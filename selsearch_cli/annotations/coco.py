@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -59,6 +59,9 @@ class CocoAnnotations(Annotations):
             return image.left_out(UNUSABLE, f"{place}: its id {key} is also another image's")
         return image
 
+    def other_names(self) -> Sequence[str]:
+        return super().other_names() if self._names_in_urls == self.names else self._names_in_urls
+
     def stated_size(self, index: int) -> tuple[int, int]:
         return self._sizes[index]
 
@@ -66,7 +69,7 @@ class CocoAnnotations(Annotations):
         def draw(number: int) -> Mask | None:
             size = image.width, image.height
             scale = np.divide(size, self._sizes[image.index]) if image.relative[number] else 1
-            return _mask(image.outlines[number], size, scale)
+            return mask_of(image.outlines[number], size, scale)
 
         return shapes.masks_of(image, draw, f"{self.path}, {image.name}")
 
@@ -101,7 +104,7 @@ class CocoAnnotations(Annotations):
                 self.omissions.append(Omission(UNUSABLE, 0, note, whole_image=True))
         if len(self.omissions) > len(rows):
             raise ValueError(f"most images cannot be used, as in {self.omissions[0].note}")
-        self.ids, self.names, self.other_names, self._sizes = map(list, zip(*rows, strict=True))
+        self.ids, self.names, self._names_in_urls, self._sizes = map(list, zip(*rows, strict=True))
         first_names: dict[str, str] = {}  # by id as text, since tools mix 7 and "7"
         self._shared_ids = {
             key
@@ -136,7 +139,7 @@ class CocoAnnotations(Annotations):
     def _object(self, size: tuple[int, int], _number: Any, record: Any) -> AnnotatedObject:
         outline, given = record.get("segmentation") or None, record.get("bbox")
         box: Any
-        if not given and outline and (mask := _mask(outline, size)):
+        if not given and outline and (mask := mask_of(outline, size)):
             box = shapes.bounds_of(mask)
         elif isinstance(given, list) and len(given) == 4:
             x, y, width, height = map(float, given)
@@ -182,7 +185,8 @@ def _is_in_shares(annotation: Any) -> bool:
     return False
 
 
-def _mask(outline: Any, size: tuple[int, int], scale: Array | float = 1) -> Mask | None:
+def mask_of(outline: Any, size: tuple[int, int], scale: Array | float = 1) -> Mask | None:
+    """The mask of a "segmentation" in an image of this width and height, which may be 0."""
     if isinstance(outline, dict):
         height, width = map(int, outline["size"])
         if all(size) and not is_same_size((width, height), size):

@@ -56,9 +56,12 @@ def draw_examples(images: Listing, annotations: Annotations, most: int, seed: in
     """Up to `most` images that have objects, at random."""
     pairing, left_out = pair_chosen(images, annotations), LeftOut(annotations)
     examples: list[Example] = []
-    for position in np.random.default_rng(seed).permutation(len(images)).tolist():
+    order = np.random.default_rng(seed).permutation(len(images)).tolist()
+    for turn, position in enumerate(order):
         if len(examples) == most:
             break
+        if turn % most == 0:
+            pairing.look_at(order[turn : turn + most])
         records = pairing.records_of(position)
         for record in records:
             left_out.add(record)

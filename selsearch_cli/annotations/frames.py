@@ -17,7 +17,7 @@ _MIRRORING_X, _MIRRORING_Y = (2, 3, 6, 7), (3, 4, 7, 8)  # the orientations, aft
 SLACK = 0.02  # the share of a side by which a box may overhang its image and still fit
 CLEAR_MAJORITY = 3
 COMPARED_IMAGES, COMPARED_OBJECTS, COMPARED_BOXES = 60, 300, 300
-CLEAR_MARGIN = 0.3  # of IoU, for one image; it falls with the root of their number
+CLEAR_MARGIN = 0.2  # of IoU, for one image. docs/annotations.md says how often it decides.
 ALIKE = 0.9  # the IoU from which a box is the same in both frames
 
 

@@ -4,7 +4,7 @@ Every command takes its objects from a `Pairing`, so that all follow one rule.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -72,7 +72,15 @@ class Pairing:
         self._geometries = {} if look_at_images else dict.fromkeys(positions, Geometry())
 
     def __iter__(self) -> Iterator[AnnotatedImage]:
+        self.look_at(self._indices)
         return map(self.objects, self.positions)
+
+    def look_at(self, positions: Iterable[int]) -> None:
+        """Read these images' headers in their own order, which a compressed container needs."""
+        if self._searched is None:
+            for position in sorted(positions):
+                for index in self._indices.get(position, ()):
+                    self.geometry(index)
 
     def objects(self, index: int) -> AnnotatedImage:
         """A record's objects in the pixels of its image as it is displayed, and with that size.
@@ -161,16 +169,17 @@ class Pairing:
 
     @cached_property
     def _frames(self) -> dict[int, str]:
+        self.look_at(self._indices)
         turned = (index for index in self.positions if self.geometry(index).orientation != 1)
         records = [Turned(self.annotations[index], self.geometry(index)) for index in turned]
         records = [one for one in records if not self._misfit(*one)]
         frames, evidence = decide_frames(self.annotations, records, self._proposals)
         if stored := [one for one in records if frames[one.image.index] == STORED]:
             log.warning(
-                "%s: %s, such as %s, annotated before the EXIF turn, %s. "
+                "%s: %s, such as %s, %s annotated before the EXIF turn, %s. "
                 "The boxes are turned to match.",
-                self.annotations, count(len(stored), "image was", "images were"),
-                stored[0].image.name, evidence,
+                self.annotations, count(len(stored), "image"), stored[0].image.name,
+                "were" if stored[1:] else "was", evidence,
             )  # fmt: skip
         elif any(one.stated_frame == STORED for one in records):
             log.info(
@@ -216,9 +225,9 @@ def pair(images: NamedImages, annotations: Annotations, fewer: str = "") -> Pair
     If all must be there, `fewer` tells the user how to ask for fewer.
     """
     entries = annotations.names
-    if annotations.other_names and annotations.other_names != entries:
+    if (others := annotations.other_names()) != entries:
         is_known = recogniser_of(images)
-        entries = entries if any(map(is_known, entries)) else annotations.other_names
+        entries = max(entries, others, key=lambda names: sum(map(is_known, names)))
     pairing = Pairing(annotations, images, find_entries(images, entries, annotations, fewer))
     _warn_of_other_images(pairing)
     return pairing

@@ -7,7 +7,7 @@ or its polygon, in shares of the image's sides. An image without such a file has
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -64,7 +64,9 @@ class YoloAnnotations(Annotations):
         start = os.path.join(str(self.image_folder), "")
         self.names = [to_name(image.removeprefix(start)) for image in images]
         self.ids = list(map(stem_of, self.names))
-        near = (Path(first_label).parent, self._root, *self._root.parents[:2])
+        near = [Path(first_label).parent, self._root]
+        while near[-1].name.lower() in ("images", "labels", *_SPLITS):
+            near.append(near[-1].parent)
         self._class_file = next(
             (file for one in near for name in _CLASS_FILES for file in sorted(one.glob(name))), None
         )
@@ -122,7 +124,8 @@ class YoloAnnotations(Annotations):
     def _listed_places(self, split: str | None) -> list[Path]:
         """The folders and lists that data.yaml names. Its `path` is often another machine's."""
         stated = _as_path(self._settings.get("path"))
-        roots = [self._root / stated, stated, self._root, self._root / stated.name]
+        roots = [self._root / stated, self._root, self._root / stated.name]
+        roots += [stated] * bool(stated.name)  # from the working folder, as Ultralytics tries too
         keys = [key for key in _SPLITS if _entries(self._settings.get(key))]
         if split:
             given = [key for key in spellings_of_split(split) if _entries(self._settings.get(key))]
@@ -144,7 +147,7 @@ class YoloAnnotations(Annotations):
 
     def _darknet_places(self, split: str | None) -> list[Path]:
         if not split:
-            return [self._root]
+            return [self._root / "images" if _is_there(self._root / "images") else self._root]
         for name in spellings_of_split(split):
             for place in (f"{name}.txt", f"images/{name}", name):
                 if _is_there(self._root / place):
@@ -159,7 +162,8 @@ class YoloAnnotations(Annotations):
         for folder in (place, Path(_swapped(str(place), "labels", "images"))):
             if folder.is_dir() and (images := _walk(folder, is_image)):
                 return images
-        folder = place if place.is_dir() else Path(_swapped(str(place), "images", "labels"))
+        apart = Path(_swapped(str(place), "images", "labels"))
+        folder = apart if apart.is_dir() else place
         labels = _walk(folder, lambda name: name.endswith(".txt") and not _NO_LABELS.match(name))
         return [_swapped(label, "labels", "images").removesuffix(".txt") for label in labels]
 
@@ -204,12 +208,12 @@ def _as_path(value: Any) -> Path:
 
 def _readings(entry: str, roots: Sequence[Path]) -> Iterator[Path]:
     """Where a path may lead. Roboflow writes ../valid/images for valid/images, and paths from
-    other machines have more folders in front. One that names a split is never dropped."""
+    other machines have more folders in front. The last that names a split is never dropped."""
     parts = _as_path(entry).parts
     for start, part in enumerate(parts or [""]):
         for root in roots:
             yield Path(os.path.abspath(root.joinpath(*parts[start:])))
-        if split_of([part]) and not split_of(parts[start + 1 : -1] or parts[start + 1 :]):
+        if split_of([part]) and not any(split_of([later]) for later in parts[start + 1 :]):
             return
 
 
@@ -223,7 +227,7 @@ def _listed_image(entry: str, roots: Sequence[Path]) -> str:
     return next(found, os.path.abspath(roots[0] / to_path(entry)))
 
 
-def _walk(folder: Path, is_wanted: Any) -> list[str]:
+def _walk(folder: Path, is_wanted: Callable[[str], bool]) -> list[str]:
     source = Folder.at(folder)
     return list(map(source.locate, source.walk(is_wanted=is_wanted)[0]))
 

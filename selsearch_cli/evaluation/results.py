@@ -4,6 +4,7 @@ import json
 import logging
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,12 +12,13 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.annotations.base import Annotations, cause_of
-from selsearch_cli.annotations.coco import read_id
+from selsearch_cli.annotations.coco import mask_of, read_id
+from selsearch_cli.annotations.shapes import bounds_of
 from selsearch_cli.errors import MALFORMED, SelsearchError
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 2 << 30
+MAX_BYTES = 1 << 30
 
 
 class Results(NamedTuple):
@@ -41,7 +43,7 @@ def read_results(path: Path, annotations: Annotations) -> dict[int, Results]:
     categories: dict[str, list[str]] = defaultdict(list)
     for number, entry in enumerate(_entries(path), 1):
         try:
-            key, (x, y, width, height) = str(read_id(entry["image_id"])), map(float, entry["bbox"])
+            key, (x, y, width, height) = str(read_id(entry["image_id"])), _bbox(entry)
             score = float(entry.get("score", 0))
             if not math.isfinite(x + y + width + height + score) or min(width, height) < 0:
                 raise ValueError("its 'bbox' is not x, y, w, h, or its 'score' is not a number")
@@ -71,17 +73,24 @@ def read_results(path: Path, annotations: Annotations) -> dict[int, Results]:
 
 
 def _entries(path: Path) -> list[Any]:
-    """A data set's own annotations, such as pseudo-labels, can be scored too."""
     if path.stat().st_size > MAX_BYTES:
         raise SelsearchError(f"{path} is over {MAX_BYTES >> 30} GB. Keep fewer boxes per image.")
     try:
-        content = json.loads(path.read_bytes())
-        entries = content.get("annotations") if isinstance(content, dict) else content
+        entries = json.loads(path.read_bytes())
         if not isinstance(entries, list) or not entries:
-            raise ValueError("it holds no list of boxes")
+            raise ValueError("it is no list of boxes. Annotations go after --coco")
     except MALFORMED as error:
         raise SelsearchError(f"{path} is not usable as COCO results: {cause_of(error)}.") from error
     return entries
+
+
+def _bbox(entry: Any) -> Iterable[float]:
+    """A result that has only a mask gives that mask's box."""
+    if entry.get("bbox") or not entry.get("segmentation"):
+        return map(float, entry["bbox"])
+    mask = mask_of(entry["segmentation"], (0, 0))
+    x0, y0, x1, y1 = bounds_of(mask) if mask else [0.0] * 4
+    return x0, y0, x1 - x0, y1 - y0
 
 
 def _keys_by_index(annotations: Annotations, keys: set[str]) -> dict[int, str]:

@@ -9,6 +9,7 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli.annotations.omissions import LeftOut
 from selsearch_cli.evaluation import metrics
 from selsearch_cli.evaluation.matches import HIT, IGNORED, REPEAT
+from selsearch_cli.evaluation.sizes import SizeAdvice
 
 SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # COCO's
 
@@ -25,6 +26,7 @@ class Scores:
     By object: `image` (a position in `names`), `classes`, `areas`, `boxes` (n, 4), `best` (its
     best overlap), `best_of_first` (n, len(counts)), the same among the first boxes, and
     `best_boxes` (n, 4), which is zero where no box touches it and when regions were scored.
+    There is no `size_advice` for selected boxes, another program's, or a pool of several configs.
     """
 
     label: str
@@ -47,6 +49,7 @@ class Scores:
     best: Array
     best_of_first: Array
     best_boxes: Array
+    size_advice: SizeAdvice | None = None
 
     def summary(self) -> dict[str, Any]:
         """The figures of `selsearch eval --json`."""
@@ -64,6 +67,7 @@ class Scores:
             "boxes_per_image": float(self.n_proposals.mean()),
             **self._figures(slice(None)),
             **({} if self.regions else self._precision()),
+            **({} if self.size_advice is None else self.size_advice.figures()),
             "mabo_std": float(np.std(list(by_class.values()), ddof=len(by_class) > 1)),
             "abo": by_class,
             "sizes": {

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from selsearch_cli.annotations.base import AnnotatedImage, Annotations
 from selsearch_cli.annotations.omissions import NO_MASK, LeftOut, Omission
 from selsearch_cli.annotations.pairing import Pairing
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.evaluation.matches import OUTCOMES, match_boxes
+from selsearch_cli.evaluation.matches import MIN_OVERLAP, OUTCOMES, match_boxes
 from selsearch_cli.evaluation.methods import Method
 from selsearch_cli.evaluation.regions import (
     ObjectMasks,
@@ -20,6 +21,7 @@ from selsearch_cli.evaluation.regions import (
     region_overlaps,
 )
 from selsearch_cli.evaluation.scores import Scores
+from selsearch_cli.evaluation.sizes import COUNTED_BOXES, SizeAdvice, advise
 from selsearch_cli.parallel.progress import progress
 from selsearch_cli.proposals import Proposals
 
@@ -57,7 +59,7 @@ def score(
     counts, left_out = sorted({*PLOTTED_COUNTS, *at}), LeftOut(annotations)
     outcomes = np.zeros((len(counts) + 1, len(OUTCOMES)), np.int64)
     selected = any(method.selection for method in methods)
-    names, indices, rows = [], [], []
+    names, indices, image_areas, rows = [], [], [], []
     n_failed = n_maskless = 0
     for pairing, image, name, found in _gathered(methods):
         searched, row = [one for one in found if not one.error], None
@@ -72,6 +74,7 @@ def score(
             rows.append(row)
             names.append(name)
             indices.append(image.index)
+            image_areas.append(image.width * image.height if searched else 0)
             n_failed += not searched
 
     left_out.checked()
@@ -98,12 +101,27 @@ def score(
         options = " ".join(f"--{key.replace('_', '-')} {value:g}" for key, value in given)
         protocol += f" Selected with {options}."
     n_boxes, n_proposals, *by_object = zip(*rows, strict=True)
-    return Scores(
+    scores = Scores(
         label, regions, protocol, counts, sorted({*REPORTED_COUNTS, *at}), outcomes,
         left_out, n_failed, sum(method.n_unannotated for method in methods) + n_maskless,
         names, indices, np.array(n_boxes), np.array(n_proposals),
         np.repeat(np.arange(len(rows)), per_image), *map(np.concatenate, by_object),
     )  # fmt: skip
+    if selected:
+        return scores
+    return replace(scores, size_advice=_size_advice(scores, np.array(image_areas), methods))
+
+
+def _size_advice(
+    scores: Scores, image_areas: Array, methods: Sequence[Method]
+) -> SizeAdvice | None:
+    """`image_areas` are 0 for failed images, whose objects say nothing about the search."""
+    configs, searched = [method.config for method in methods], image_areas[scores.image] > 0
+    if configs[0] is None or configs.count(configs[0]) < len(configs) or not searched.any():
+        return None
+    missed = scores.best_of_first[searched, scores.counts.index(COUNTED_BOXES)] < MIN_OVERLAP
+    areas = image_areas[scores.image[searched]]
+    return advise(scores.boxes[searched], areas, missed, getattr(configs[0], "object_size", None))
 
 
 def _gathered(

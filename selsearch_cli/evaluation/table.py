@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from selsearch_cli._support.text import table
+from selsearch_cli._support.text import printable, table
 from selsearch_cli.evaluation.scores import Scores
 
 _SIZE_HEADINGS = {
@@ -29,7 +29,12 @@ def score_table(all_scores: Sequence[Scores]) -> str:
         rows += [[""], [heading]] if heading and names else []
         rows += [[f"  {name}", *(one.get(name, "-") for one in columns)] for name in names]
     notes = dict.fromkeys(str(scores.left_out) for scores in all_scores if scores.left_out)
-    return "\n\n".join([all_scores[0].protocol, table(rows), *notes])
+    advice = [
+        printable(f"{one['file']}: " * (len(summaries) > 1) + one["advice"])
+        for one in summaries
+        if one.get("advice")
+    ]
+    return "\n\n".join([all_scores[0].protocol, table(rows), *notes, *advice])
 
 
 def _overall(summary: dict[str, Any], unit: str) -> dict[str, str]:

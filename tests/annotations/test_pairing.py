@@ -2,13 +2,16 @@
 
 import json
 import pickle
+import re
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from selsearch_cli import list_images, open_annotations
+from selsearch_cli.annotations.base import Masks
 from selsearch_cli.annotations.examples import all_examples, draw_examples
 from selsearch_cli.annotations.pairing import pair
 from selsearch_cli.errors import SelsearchError
@@ -169,6 +172,12 @@ def test_boxes_far_outside_tell_of_another_size_where_none_is_stated(tmp_path):
     assert not near.problem and "reach to x = 400" in far.problem
 
 
+def test_label_studio_renames_what_is_uploaded(tmp_path):
+    card(tmp_path / "cat-1.png", WIDE)
+    path = coco(tmp_path / "a.json", [("images\\4\\0a1b2c3d-cat-1.png", (200, 150), WIDE)])
+    assert boxes_of(tmp_path, path) == [list(WIDE)]
+
+
 def test_two_labellers_of_one_image_stay_on_one_side_of_the_split(tmp_path):
     for number in range(5):
         card(tmp_path / f"images/{number}.png", WIDE)
@@ -218,6 +227,47 @@ def test_a_path_that_names_another_split(job, caplog, name, warns):
     path = coco(folder / name, [("0.png", (150, 200), NARROW)])
     pair(list_images([folder / "train"]), open_annotations(coco=path))
     assert (f"{name} seems to be of the split 'val', but {folder}/train" in caplog.text) == warns
+
+
+@pytest.mark.parametrize("kind", ["coco", "voc", "yolo"])
+def test_any_value_in_any_place_is_read_left_out_or_refused(tmp_path, kind):
+    card(tmp_path / "a.png", WIDE, 6)
+    path = coco(tmp_path / "a.json", [("a.png", (200, 150), WIDE)] * 2, True)
+    text = path.read_text()
+    if kind == "voc":
+        path, size = tmp_path / "a.xml", "<size><width>200</width><height>150</height></size>"
+        corners = "<xmin>1</xmin><ymin>2</ymin><xmax>190</xmax><ymax>9</ymax>"
+        one = f"<object><name>1</name><bndbox>{corners}</bndbox></object>"
+        text = f"<annotation>{size}{one}</annotation>"
+    elif kind == "yolo":
+        path, text = tmp_path / "a.txt", "0 0.2 0.2 0.6 0.2 0.6 0.6\n1 0.5 0.5 0.1 0.1"
+    values = [
+        "null",
+        "[]",
+        "[[]]",
+        "{}",
+        '"x"',
+        '"\\u0000"',
+        "-1",
+        "0",
+        "1e30",
+        "1e308",
+        "NaN",
+        "true",
+    ]
+    listing, n_read = list_images([tmp_path]), 0
+    for place in re.finditer(r'\[[\d, ]+\]|[\d.]+|"a.png"', text):
+        for value in values:
+            path.write_text(text[: place.start()] + value + text[place.end() :])
+            with suppress(SelsearchError):
+                given = {kind: path if kind == "coco" else tmp_path}
+                pairing = pair(listing, open_annotations(**given, frame="stored"))
+                for image in pairing:
+                    assert np.isfinite(image.areas).all() and (image.areas > 0).all()
+                    n_read += len(image.boxes)
+                    if isinstance(masks := pairing.masks(image), Masks):
+                        assert len(list(masks.objects)) == len(image.boxes)
+    assert n_read
 
 
 def test_headers_give_the_size_and_turn_of_the_decoded_image(shared_data):

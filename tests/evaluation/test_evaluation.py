@@ -12,6 +12,7 @@ from stored import store_proposals
 
 from selsearch_cli import Proposals, load_config, propose
 from selsearch_cli.evaluation import metrics
+from selsearch_cli.evaluation.sizes import advise
 
 MISS = [190, 90, 200, 100]
 
@@ -181,6 +182,27 @@ def test_precision_and_selection_worked_out_by_hand(evaluate, coco, tmp_path):
     assert "--max-area 0.5 --top 1" in result["protocol"]
 
 
+def test_objects_that_are_missed_for_their_size(selsearch, evaluate, tmp_path):
+    small = [[20 * i, 0, 20 * i + 6 + i, 5] for i in range(5)]
+    coco = annotated(tmp_path / "coco.json", {"a.jpg": [("dot", box, 0) for box in small]})
+    file = stored(tmp_path / "a.h5", {"a.jpg": [MISS, small[0]]})
+    result = evaluate(file, "--coco", coco)
+    assert (result["object_size"], result["missed_for_size"]) == ([6, 10], 4)
+    assert "--object-size 6:10" in selsearch("eval", file, "--coco", coco).stdout
+    selsearch("report", file, "--coco", coco, "-o", tmp_path / "report.html")
+    assert "--object-size 6:10" in (tmp_path / "report.html").read_text()
+    assert not evaluate(stored(file, {"a.jpg": small}), "--coco", coco)["advice"]
+    assert "advice" not in evaluate(file, "--coco", coco, "--top", 1)
+    annotated(coco, {"a.jpg": [("cat", (0, 20, 90, 90), 0)]})
+    assert not evaluate(file, "--coco", coco)["advice"]
+
+
+def test_a_search_for_other_sizes_is_told_so():
+    boxes, areas, missed = np.array([[0, 0, 90, 50]]), np.array([10**4]), np.array([True])
+    assert "searched for, 8:30" in advise(boxes, areas, missed, (8, 30)).text
+    assert not advise(boxes, 10**4 * areas, missed, (50, 100)).text
+
+
 def test_best_of_first_against_slices():
     rng = np.random.default_rng(0)
     for n_boxes in (0, 1, 2, 5, 6, 9, 30):
@@ -261,6 +283,9 @@ def test_a_results_file_beside_ours_is_scored_on_our_images(
     assert (other["images"], other["objects"], other["recall"]) == (3, ours["objects"], 1 / 4)
     assert evaluate(file, theirs, "--coco", coco, "--pool")["recall"] == 3 / 4
     assert evaluate(theirs, "--coco", coco, "--min-confidence", 0.991)["recall"] == 1 / 5
+    mask = {"size": [100, 200], "counts": [0, *[40, 60] * 49, 40, 60 + 150 * 100]}
+    theirs.write_text(json.dumps([{"image_id": 1, "segmentation": mask, "score": 1}]))
+    assert evaluate(theirs, "--coco", coco)["ar_all"] == 1 / 5
     for boxes, message in (
         ({77: [MISS]}, "such as 77"),
         ({1: [[5, 5, 0, 0]]}, "entry 1"),
@@ -308,6 +333,9 @@ def test_regions_leave_out_void_and_images_without_masks(evaluate, voc):
         result = evaluate(*files, "--voc", voc, "--regions")
         assert (result["images"], result["boxes_per_image"], result["mabo"]) == (1, 3, 0.75)
         assert result["ar"]["10"] == pytest.approx(0.6)
+    assert result["left_out"]["reasons"] == {"no_mask": 1}
+    whole = evaluate(voc / "a.h5", "--voc", voc, "--regions", "--max-area", 0.1)
+    assert (whole["boxes_per_image"], whole["mabo"]) == (0, 0)
 
 
 def test_the_paper_script_agrees_with_eval(evaluate, voc):

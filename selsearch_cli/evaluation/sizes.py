@@ -1,0 +1,56 @@
+"""Whether objects are missed for their size, and the `--object-size` that would fit them."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from selsearch_cli._support.arrays import Array
+
+COUNTED_BOXES = 1000  # an object that only later boxes find is as good as missed
+SMALL_SHARE = 1 / 12  # of the side of a square as large as the image
+NOTABLE_SHARE = 0.1
+OUTLIERS = 0.02  # at each end; a stray box should not set the range, which costs time
+
+
+class SizeAdvice(NamedTuple):
+    """`object_size` is the range of the objects' longer sides. `text` is empty if all is well."""
+
+    object_size: tuple[int, int]
+    n_missed: int
+    text: str
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "object_size": list(self.object_size),
+            "missed_for_size": self.n_missed,
+            "advice": self.text,
+        }
+
+
+def advise(
+    boxes: Array, image_areas: Array, missed: Array, searched_for: tuple[int, int] | None
+) -> SizeAdvice:
+    """From (n, 4) objects, the (n,) areas of their images, and which of them were `missed`.
+
+    The cause is taken to be the size if an object lies outside the range that was searched for or,
+    without one, is small in its image. That is said if it explains many objects and most misses.
+    """
+    sides = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
+    shortest = np.quantile(sides, OUTLIERS, method="lower")
+    longest = np.quantile(sides, 1 - OUTLIERS, method="higher")
+    fitting = max(1, math.floor(shortest)), math.ceil(longest)
+    if searched_for:
+        unfit = (sides < searched_for[0]) | (sides > searched_for[1])
+        why = "lie outside the sizes that were searched for, {}:{}".format(*searched_for)
+    else:
+        unfit, why = sides < SMALL_SHARE * np.sqrt(image_areas), "are small for their images"
+    n_missed = int((missed & unfit).sum())
+    if n_missed < max(NOTABLE_SHARE * len(sides), missed.sum() / 2):
+        return SizeAdvice(fitting, n_missed, "")
+    text = (
+        f"Of {len(sides):,} objects, {n_missed:,} are missed by the first {COUNTED_BOXES:,} boxes "
+        f"and {why}. Search again with --object-size {fitting[0]}:{fitting[1]}, which fits these "
+        "annotations."
+    )
+    return SizeAdvice(fitting, n_missed, text)
