@@ -118,7 +118,8 @@ class CocoAnnotations(Annotations):
         for one in categories:
             with suppress(*MALFORMED):  # its objects then go by its id
                 self.category_ids.append(category := read_id(one["id"]))
-                self.class_names[str(category)] = str(one["name"]).strip()
+                name = "" if one["name"] is None else str(one["name"]).strip()
+                self.class_names[str(category)] = name or str(category)
 
     def _sort_annotations(self, annotations: list[Any]) -> None:
         strays: list[Any] = []  # a subset is often made by shortening the list of images alone
