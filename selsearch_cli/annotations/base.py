@@ -207,7 +207,7 @@ class Annotations(ABC):
         boxes, classes, ignored, stated_areas, outlines, relative = columns
         return AnnotatedImage(
             index, self.names[index], *size, np.array(boxes, np.float64).reshape(-1, 4), classes,
-            np.array(ignored, bool) & (not self.include_ignored),
+            np.zeros(len(objects), bool) if self.include_ignored else np.array(ignored, bool),
             np.array(stated_areas, np.float64), outlines, relative, tuple(omissions),
         )  # fmt: skip
 

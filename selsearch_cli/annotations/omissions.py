@@ -60,7 +60,7 @@ class LeftOut:
     def add(self, image: "AnnotatedImage") -> None:
         self._n_images += 1
         self._n_objects += len(image.boxes) + sum(one.n_objects for one in image.omissions)
-        self._objects[IGNORED] += int(image.ignored.sum())
+        self._objects[IGNORED] += image.ignored.tolist().count(True)
         self._note(image.omissions)
 
     def checked(self) -> "LeftOut":

@@ -88,22 +88,16 @@ class Pairing:
         One that cannot be used has no objects, and says why.
         """
         image, geometry = self.annotations[index], self.geometry(index)
-        if image.problem:
-            return image
-        if misfit := self._misfit(image, geometry):
-            return image.left_out(OTHER_SIZE, misfit)
-        if any(image.relative) and not (geometry.width or image.width) and self._searched is None:
-            note = f"{self.annotations} needs the size of {image.name}, which cannot be read"
-            return image.left_out(UNUSABLE, note)
-        frame = self.frame(index)
-        boxes = geometry.displayed_boxes(geometry.in_pixels(image, frame), frame)
-        size = geometry.size_in(DISPLAYED) if geometry.width else (image.width, image.height)
-        image = replace(image, boxes=boxes, width=size[0], height=size[1])
-        inside: Any = ((boxes[:, :2] < size) & (boxes[:, 2:] > 0)).all(axis=1)
-        if inside.all() or not all(size):
+        if geometry != (image.width, image.height, 1) or any(image.relative):
+            image = self._fitted(image, geometry)
+        inside = [
+            x0 < image.width and y0 < image.height and x1 > 0 and y1 > 0
+            for x0, y0, x1, y1 in image.boxes.tolist()
+        ]
+        if all(inside) or not (image.width and image.height):
             return image
         note = f"{self.annotations}, {image.name}: a box lies outside the image"
-        return image.only(inside, Omission(UNUSABLE, int((~inside).sum()), note))
+        return image.only(np.array(inside), Omission(UNUSABLE, inside.count(False), note))
 
     def records_of(self, position: int) -> list[AnnotatedImage]:
         """The records of one image. It has several if several people labelled it."""
@@ -142,8 +136,8 @@ class Pairing:
 
     def geometry(self, index: int) -> Geometry:
         if (file := self._searched) is not None:
-            columns = file.widths, file.heights, file.orientations
-            return Geometry(*(column.item(self.positions[index]) for column in columns))
+            at = self.positions[index]
+            return Geometry(file.widths.item(at), file.heights.item(at), file.orientations.item(at))
         if index not in self._geometries:
             self._geometries[index] = Geometry()
             with suppress(OSError, SelsearchError):  # whatever needs its pixels will name it
@@ -197,6 +191,19 @@ class Pairing:
             if image := self.image(index):
                 return propose(image.pixels(), top=COMPARED_BOXES).boxes
         return np.empty((0, 4))
+
+    def _fitted(self, image: AnnotatedImage, geometry: Geometry) -> AnnotatedImage:
+        if image.problem:
+            return image
+        if misfit := self._misfit(image, geometry):
+            return image.left_out(OTHER_SIZE, misfit)
+        if any(image.relative) and not (geometry.width or image.width) and self._searched is None:
+            note = f"{self.annotations} needs the size of {image.name}, which cannot be read"
+            return image.left_out(UNUSABLE, note)
+        frame = self.frame(image.index)
+        boxes = geometry.displayed_boxes(geometry.in_pixels(image, frame), frame)
+        size = geometry.size_in(DISPLAYED) if geometry.width else (image.width, image.height)
+        return replace(image, boxes=boxes, width=size[0], height=size[1])
 
     def _misfit(self, image: AnnotatedImage, geometry: Geometry) -> str:
         if not geometry.width:

@@ -13,6 +13,7 @@ MIN_OVERLAP = 0.5
 # What became of a box. It misses, finds an object, repeats one that a better box has found, or
 # lies on an ignored object and so counts neither way.
 MISS, HIT, REPEAT, IGNORED = OUTCOMES = range(4)
+_N_OUTCOMES = len(OUTCOMES)
 _FEW_OBJECTS = 16  # up to here, trying them all is quicker than a binary search
 
 
@@ -32,51 +33,40 @@ class Matches(NamedTuple):
 
 
 def match_boxes(
-    objects: Array, boxes: Array, counts: Sequence[int] = (), ignored: Array | None = None
+    objects: Array, boxes: Array, counts: Sequence[int] | Array = (), ignored: Array | None = None
 ) -> Matches:
     """Match (m, 4) ranked `boxes` to (n, 4) `objects`. Memory grows with n + m.
 
     `counts` are rising numbers of boxes, and `ignored`, (n,) bool, marks objects that no box hits.
     For the outcomes, each box in turn takes the free object that it overlaps most, as in COCO.
     """
-    order = np.argsort(objects[:, 0], kind="stable")
-    columns = np.array(objects[order].T, np.float64, order="C")
-    is_ignored = np.zeros(len(order), bool) if ignored is None else ignored[order]
-    ends = np.minimum([*counts, len(boxes)], len(boxes)).astype(np.int64)
-    best, rows = np.zeros((len(order), len(ends))), np.zeros(len(order), np.int64)
-    tally = np.zeros((len(ends), len(OUTCOMES)), np.int64)
-    box_columns = np.array(boxes.T, np.float64, order="C")
-    _sweep(columns, is_ignored, order, box_columns, ends, best, rows, tally)
-    best_boxes = np.zeros((len(order), 4), boxes.dtype)
-    touched = best[:, -1] > 0
-    best_boxes[touched] = boxes[rows[touched]]
-    return Matches(best[:, -1], best_boxes, best[:, :-1], tally.cumsum(axis=0))
+    order = objects[:, 0].argsort(kind="stable")
+    ignored = np.zeros(len(order), bool) if ignored is None else ignored
+    objects, boxes = (np.array(one.T, np.float64, order="C") for one in (objects, boxes))
+    best, best_boxes, tally = _sweep(objects, boxes, ignored, order, np.asarray(counts, np.int64))
+    return Matches(best[:, -1], best_boxes, best[:, :-1], tally)
 
 
 @kernel
 def _sweep(
-    objects: Array,
-    ignored: Array,
-    order: Array,
-    boxes: Array,
-    ends: Array,
-    best_of_first: Array,
-    rows: Array,
-    tally: Array,
-) -> None:
-    """Sweep and prune: the objects are sorted by their left edges, so a box can touch only a run
-    of them. The results for the i-th of them go to row `order[i]`."""
-    n_objects = objects.shape[1]
-    lefts, reach = objects[0], objects[2].copy()
-    for i in range(1, n_objects):
-        reach[i] = max(reach[i], reach[i - 1])
+    unsorted: Array, boxes: Array, ignored: Array, order: Array, counts: Array
+) -> tuple[Array, Array, Array]:
+    """Sweep and prune: in `order` the objects' left edges rise, so a box can touch only a run of
+    them. The best overlaps and the tally end with those of all boxes."""
+    n_objects, n_boxes, n_stages = len(order), boxes.shape[1], len(counts) + 1
+    objects, reach = np.empty((4, n_objects)), np.empty(n_objects)
+    for i in range(n_objects):
+        objects[0, i], objects[1, i], objects[2, i], objects[3, i] = box_at(unsorted, order[i])
+        reach[i] = max(objects[2, i], reach[i - 1]) if i else objects[2, i]
     best, taken = np.zeros(n_objects), np.zeros(n_objects, np.bool_)
-    for stage in range(len(ends)):
-        for row in range(ends[stage - 1] if stage else 0, ends[stage]):
-            box = box_at(boxes, row)
-            first, end = 0, n_objects
+    best_of_first, best_boxes = np.zeros((n_objects, n_stages)), np.zeros((n_objects, 4))
+    tally, start = np.zeros((n_stages, _N_OUTCOMES), np.int64), 0
+    for stage in range(n_stages):
+        stop = min(counts[stage], n_boxes) if stage < len(counts) else n_boxes
+        for row in range(start, stop):
+            box, first, end = box_at(boxes, row), 0, n_objects
             if n_objects > _FEW_OBJECTS:
-                first, end = _count_below(reach, box[0]), _count_below(lefts, box[2])
+                first, end = _count_below(reach, box[0]), _count_below(objects[0], box[2])
             outcome, chosen, most = MISS, -1, 0.0
             for i in range(first, end):
                 if n_objects > _FEW_OBJECTS and not (
@@ -85,17 +75,24 @@ def _sweep(
                     continue
                 iou = overlap(box_at(objects, i), box)
                 if iou > best[i]:
-                    best[i], rows[order[i]] = iou, row
+                    best[i] = iou
+                    for side in range(4):
+                        best_boxes[order[i], side] = boxes[side, row]
                 if iou >= MIN_OVERLAP:
-                    if ignored[i] or taken[i]:
-                        outcome = max(outcome, IGNORED if ignored[i] else REPEAT)
+                    if ignored[order[i]] or taken[i]:
+                        outcome = max(outcome, IGNORED if ignored[order[i]] else REPEAT)
                     elif iou > most:
                         chosen, most = i, iou
             if chosen >= 0:
                 outcome, taken[chosen] = HIT, True
             tally[stage, outcome] += 1
+        start = stop
         for i in range(n_objects):
             best_of_first[order[i], stage] = best[i]
+        if stage:
+            for outcome in range(_N_OUTCOMES):
+                tally[stage, outcome] += tally[stage - 1, outcome]
+    return best_of_first, best_boxes, tally
 
 
 @step

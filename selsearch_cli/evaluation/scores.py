@@ -1,6 +1,6 @@
 """Each object's best overlaps, and what they add up to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class Scores:
     best: Array
     best_of_first: Array
     best_boxes: Array
-    size_advice: SizeAdvice | None = None
+    size_advice: SizeAdvice | None = field(default=None, kw_only=True)
 
     def summary(self) -> dict[str, Any]:
         """The figures of `selsearch eval --json`."""

@@ -56,7 +56,7 @@ def score(
     `at` are more numbers of boxes to report on.
     """
     label = " + ".join(method.label for method in methods)
-    counts, left_out = sorted({*PLOTTED_COUNTS, *at}), LeftOut(annotations)
+    counts, left_out = np.unique([*PLOTTED_COUNTS, *at]), LeftOut(annotations)
     outcomes = np.zeros((len(counts) + 1, len(OUTCOMES)), np.int64)
     selected = any(method.selection for method in methods)
     names, indices, image_areas, rows = [], [], [], []
@@ -102,7 +102,7 @@ def score(
         protocol += f" Selected with {options}."
     n_boxes, n_proposals, *by_object = zip(*rows, strict=True)
     scores = Scores(
-        label, regions, protocol, counts, sorted({*REPORTED_COUNTS, *at}), outcomes,
+        label, regions, protocol, counts.tolist(), sorted({*REPORTED_COUNTS, *at}), outcomes,
         left_out, n_failed, sum(method.n_unannotated for method in methods) + n_maskless,
         names, indices, np.array(n_boxes), np.array(n_proposals),
         np.repeat(np.arange(len(rows)), per_image), *map(np.concatenate, by_object),
@@ -142,14 +142,15 @@ def _gathered(
 
 
 def _score_boxes(
-    image: AnnotatedImage, found: list[Proposals], counts: list[int], outcomes: Array
+    image: AnnotatedImage, found: list[Proposals], counts: Array, outcomes: Array
 ) -> _Image:
     """It adds the boxes' tally to `outcomes`."""
     boxes = np.concatenate([np.empty((0, 4), np.int32), *(one.boxes for one in found)])
     if len(found) > 1:
         keys = boxes.view(f"V{4 * boxes.itemsize}").ravel()
         boxes = boxes[_in_turns([len(one) for one in found], keys)]
-    matches, kept = match_boxes(image.boxes, boxes, counts, image.ignored), ~image.ignored
+    matches = match_boxes(image.boxes, boxes, counts, image.ignored)
+    kept = ~image.ignored if np.count_nonzero(image.ignored) else slice(None)
     outcomes += matches.tally
     return _Image(
         len(boxes), len(boxes), np.array(image.classes, str)[kept], image.areas[kept],
@@ -178,7 +179,7 @@ def _score_regions(
     image: AnnotatedImage,
     masks: ObjectMasks,
     found: list[Proposals],
-    counts: list[int],
+    counts: Array,
     selected: bool,
 ) -> _Image:
     """All stored regions count or, if the boxes were `selected`, only theirs."""
@@ -203,7 +204,7 @@ def _score_regions(
     n_regions = count_distinct(box_keys if selected else np.concatenate(keys))
     return _Image(
         n_boxes, n_regions, np.array(image.classes, str), masks.areas, image.boxes,
-        first[:, -1] if selected else best, first[:, :-1], np.zeros((n_objects, 4), np.int32),
+        first[:, -1] if selected else best, first[:, :-1], np.zeros((n_objects, 4)),
     )  # fmt: skip
 
 

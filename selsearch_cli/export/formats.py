@@ -183,7 +183,7 @@ def _formatted(row: str, between: str, *columns: Array) -> str:
     return between.join([row] * len(values)) % tuple(values.ravel().tolist())
 
 
-EITHER, COCO = "--list, --voc or --coco", "--coco"
+EITHER, COCO = "--list or annotations", "--coco"
 FORMATS = {
     "detectron2": Format(
         exclusive, "detectron2", _any_id, EITHER, PICKLE, _detectron2, ".pkl, by id"
