@@ -53,7 +53,19 @@ strategies:
   - {scale: 0.5, colour_spaces: I, sigma: 0.5, neighbours: 4, k: 100, min_region: 18,
      similarities: [CSF, CTSF, F, S, TS]}
 
+# These search each tile, with --object-size or --full-resolution.
+tile_strategies:
+  - {scale: 0.42, colour_spaces: I, sigma: 0.4, neighbours: 4, k: 100, min_region: 6,
+     similarities: [F, S]}
+  - {scale: 0.5, colour_spaces: Lab, sigma: 0.4, neighbours: 4, k: 100, min_region: 8,
+     similarities: [CTSF, F]}
+  - {scale: 0.6, colour_spaces: HSV, sigma: 0.4, neighbours: 4, k: [100, 300], min_region: 10,
+     similarities: [CF, F]}
+  - {scale: 0.71, colour_spaces: I, sigma: 0.4, neighbours: 4, k: [100, 300], min_region: 10,
+     similarities: [F, TSF]}
+
 min_side: 8  # pixels; raise it to keep only large boxes
 max_megapixels: 0.41  # larger images are first reduced to this area; null for full resolution
 rank: consensus  # paper, consensus or learned
 top: 7000  # keep only this many boxes an image; null for all
+top_grows: true  # with tiles, `top` is per 0.41 searched megapixels

@@ -15,7 +15,15 @@ strategies:
   - {scale: 0.29, colour_spaces: Lab, sigma: 0.45, neighbours: 4, k: 100, min_region: 10,
      similarities: [CS, CSF, CTSF, F, S, TS, TSF]}
 
+# These search each tile, with --object-size or --full-resolution.
+tile_strategies:
+  - {scale: 0.42, colour_spaces: HSV, sigma: 0.4, neighbours: 4, k: 100, min_region: 6,
+     similarities: [CF, F]}
+  - {scale: 0.5, colour_spaces: I, sigma: 0.4, neighbours: 4, k: 100, min_region: 6,
+     similarities: [F, TSF]}
+
 min_side: 8  # pixels; raise it to keep only large boxes
 max_megapixels: 0.41  # larger images are first reduced to this area; null for full resolution
 rank: consensus  # paper, consensus or learned
 top: 2500  # keep only this many boxes an image; null for all
+top_grows: true  # with tiles, `top` is per 0.41 searched megapixels

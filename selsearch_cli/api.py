@@ -18,6 +18,7 @@ def propose(
     image: images.Encoded | Array | images.Image,
     config: ConfigSource = DEFAULT_PRESET,
     *,
+    object_size: tuple[int, int] | str | None = None,
     top: int | None = None,
     seed: int | None = None,
     rank: str | None = None,
@@ -35,6 +36,9 @@ def propose(
         a grey (height, width) or RGB (height, width, 3) array, or the result of `read_image`.
     config : str, path, dict or Config
         A preset's name, a YAML file, or the keys of one.
+    object_size : (int, int) or "MIN:MAX", optional
+        The range of the objects' longer side, in pixels. The scales follow from it, and a large
+        image is searched in tiles.
     top, seed, rank, model, regions : optional
         Replace the config's values, as the options of ``selsearch run`` do. `regions` is "all"
         (or True), "kept" for only the boxes' own masks, or False.
@@ -55,9 +59,8 @@ def propose(
     >>> found.boxes.shape, found.mask(0).shape
     ((10, 4), (100, 150))
     """
-    config = load_config(
-        config, **given(top=top, seed=seed, rank=rank, model=model, regions=regions, bands=bands)
-    )
+    changes = given(top=top, seed=seed, rank=rank, model=model, regions=regions)
+    config = load_config(config, **changes, **given(object_size=object_size, bands=bands))
     if not isinstance(threads, int | np.integer) or threads < 1:
         raise UsageError(f"threads is {threads!r}; use a whole number from 1 up.")
     decoded = images.as_image(image, config.bands)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from selsearch_cli._support import checked_yaml
-from selsearch_cli._support.checked_yaml import choice, number, optional, several
+from selsearch_cli._support.checked_yaml import choice, flag, number, optional, several
 from selsearch_cli._support.image_formats import MAX_PIXELS, band_numbers
 from selsearch_cli.errors import UsageError
 
@@ -77,6 +77,8 @@ class Config:
     """
 
     strategies: tuple[Group, ...]
+    tile_strategies: tuple[Group, ...] | None = None  # None: tiles use `strategies` too
+    object_size: tuple[int, int] | None = None
     max_megapixels: float | None = 0.41
     min_side: int = 20
     max_side: int | None = None
@@ -84,6 +86,7 @@ class Config:
     rank: str = "paper"
     model: str | None = None
     top: int | None = None
+    top_grows: bool = False
     seed: int = 0
     regions: bool | str = True  # all, none or KEPT
     bands: tuple[int, ...] | None = None
@@ -91,8 +94,21 @@ class Config:
 
     @cached_property
     def hierarchies(self) -> tuple[Strategy, ...]:
-        """The distinct strategies, sorted so that those that share work are neighbours."""
-        return tuple(sorted({strategy for group in self.strategies for strategy in group}))
+        """The distinct strategies, sorted so that those that share work are neighbours.
+
+        With an object size, they are those of each tile.
+        """
+        return _distinct((self.object_size and self.tile_strategies) or self.strategies)
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether images are searched in tiles: for an object size, or at full resolution."""
+        return bool(self.object_size or (self.tile_strategies and self.max_megapixels is None))
+
+    @property
+    def tile_hierarchies(self) -> tuple[Strategy, ...]:
+        """The distinct strategies of each tile, if there are tiles."""
+        return _distinct(self.tile_strategies or self.strategies) if self.is_tiled else ()
 
     @property
     def model_path(self) -> Path | None:
@@ -104,6 +120,8 @@ class Config:
     @property
     def time_limit(self) -> float:
         """Seconds per image. One for each hierarchy and megapixel is twenty times the need."""
+        if self.is_tiled:  # The levels and their margins make up to twice the image's area.
+            return 300 + len(self.hierarchies) + len(self.tile_hierarchies) * 2 * MAX_PIXELS / 1e6
         return 300 + len(self.hierarchies) * (self.max_megapixels or MAX_PIXELS / 1e6)
 
     def as_dict(self) -> dict[str, Any]:
@@ -181,7 +199,8 @@ _preset = cache(_from_file)  # `propose` is called for every sample of a data lo
 
 def _changed(config: Config, values: Any, source: str) -> Config:
     """The one gate for keys, whether they come from a file, the command line or Python."""
-    checks = {"strategies": lambda groups: _groups(groups, source), **_CHECKS}
+    groups: checked_yaml.Check = partial(_groups, source=source)
+    checks = {"strategies": groups, "tile_strategies": optional(groups), **_CHECKS}
     changes = checked_yaml.checked(values, checks, source)
     if changes.get("model") and changes.setdefault("rank", "learned") != "learned":
         raise UsageError(
@@ -189,12 +208,25 @@ def _changed(config: Config, values: Any, source: str) -> Config:
         )
     if changes.get("rank", "learned") != "learned":
         changes["model"] = None
+    if "top" in changes:
+        changes.setdefault("top_grows", False)
+    if changes.get("object_size"):  # Thin objects of the smallest size must pass the filter.
+        changes.setdefault(
+            "min_side", min(config.min_side, math.ceil(changes["object_size"][0] / 4))
+        )
     config = replace(config, **changes)
     if not config.strategies:
         raise UsageError(f"{source}: 'strategies' is missing. Start from `selsearch config fast`.")
     if config.max_side is not None and config.max_side < config.min_side:
         raise UsageError(f"{source}: 'max_side' is below 'min_side', which leaves no box.")
+    shortest, longest = config.object_size or (0, math.inf)
+    if config.min_side > longest or (config.max_side or math.inf) < shortest:
+        raise UsageError(f"{source}: 'min_side' or 'max_side' leaves no box of this 'object_size'.")
     return config
+
+
+def _distinct(groups: tuple[Group, ...]) -> tuple[Strategy, ...]:
+    return tuple(sorted({strategy for group in groups for strategy in group}))
 
 
 def _groups(values: Any, source: str) -> tuple[Group, ...]:
@@ -233,12 +265,25 @@ def _regions(value: Any) -> bool | str:
     return value if isinstance(value, bool) else meanings[choice(meanings)(value)]
 
 
+def _object_size(value: Any) -> tuple[int, int]:
+    if isinstance(value, int):  # YAML reads a bare 16:40 as a number in base 60.
+        raise ValueError("two numbers, as in [16, 100]")
+    try:
+        shortest, longest = map(_SIDE, value.split(":") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        shortest, longest = 1, 0
+    if shortest > longest:
+        raise ValueError("MIN:MAX in whole pixels, with MIN from 1 to MAX, as in 16:100")
+    return int(shortest), int(longest)
+
+
 def _path(value: Any) -> str:
     if not isinstance(value, str | Path):
         raise ValueError("the path of a file")
     return str(value)
 
 
+_SIDE = number(1, 1_000_000, whole=True)
 _GROUP_CHECKS = {
     "colour_spaces": several(choice(COLOUR_SPACES)),
     "similarities": several(_similarity),
@@ -249,13 +294,15 @@ _GROUP_CHECKS = {
     "min_region": several(optional(number(1, MAX_K, whole=True))),
 }
 _CHECKS = {
+    "object_size": optional(_object_size),
     "max_megapixels": optional(number(0.001, 1000)),
     "min_side": number(0, 1_000_000, whole=True),
-    "max_side": optional(number(1, 1_000_000, whole=True)),
+    "max_side": optional(_SIDE),
     "max_aspect": optional(number(1, 1_000_000)),
     "rank": choice(RANKS),
     "model": optional(_path),
     "top": optional(number(1, 2**31 - 1, whole=True)),
+    "top_grows": flag,
     "seed": number(0, 2**32 - 1, whole=True),
     "regions": _regions,
     "bands": optional(band_numbers),

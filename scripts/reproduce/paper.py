@@ -21,7 +21,7 @@ from selsearch_cli.evaluation import metrics
 from selsearch_cli.evaluation.regions import count_distinct, object_masks, region_overlaps
 from selsearch_cli.parallel.pool import map_each
 from selsearch_cli.ranking.candidates import gather
-from selsearch_cli.ranking.order import stored_trees
+from selsearch_cli.search.trees import stored_trees
 
 BOX_TOLERANCE, REGION_TOLERANCE = 0.015, 0.03
 RESAMPLES = 200
@@ -105,7 +105,7 @@ class Search:
 def measure_boxes(dataset: VocAnnotations, search: Search, example: Example) -> Measured:
     image, found = example.objects, propose(example.pixels(), search.config)
     size = found.width, found.height
-    trees = stored_trees(found.regions, *size)
+    trees = stored_trees(found.regions.labels, found.regions.hierarchies, size)
     pools = [
         gather([trees[i] for i in chosen], *size, row.config).boxes
         for row, chosen in zip(BOX_ROWS, search.chosen, strict=True)

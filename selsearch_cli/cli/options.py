@@ -149,6 +149,10 @@ jobs = click.option(
 top = click.option(
     "--top", metavar="N", type=click.IntRange(min=1), help="Only each image's first N boxes."
 )
+object_size = click.option(
+    "--object-size", metavar="MIN:MAX",
+    help="The range of your objects' longer side, in pixels. It sets the scales, and tiles.",
+)  # fmt: skip
 seed = click.option(
     "--seed", metavar="N", type=click.IntRange(0, 2**32 - 1),
     help="Seed of random choices.  [default: 0]",

@@ -18,6 +18,7 @@ def command() -> None:
 @options.annotations()
 @options.output("The model to write.")
 @options.config("The search whose boxes it will rank.", DEFAULT_PRESET)
+@options.object_size
 @options.max_images(5000)
 @options.seed
 @options.jobs

@@ -23,6 +23,7 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
 @options.inputs
 @options.output("The HDF5 file to make, or to bring up to date.")
 @options.config("A preset (see `selsearch config`) or a YAML file.", default=DEFAULT_PRESET)
+@options.object_size
 @options.jobs
 @options.top
 @options.seed
@@ -38,7 +39,7 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
     help="Store all hierarchies, or only the masks of the --top boxes.  [default: all]",
 )
 @click.option("--no-regions", is_flag=True, help="Store boxes only: a far smaller file, no masks.")
-@click.option("--full-resolution", is_flag=True, help="Never reduce a large image for the search.")
+@click.option("--full-resolution", is_flag=True, help="Find small objects in large images too.")
 @click.option(
     "--bands",
     metavar="R,G,B",
@@ -61,6 +62,7 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
 def command(
     inputs: tuple[str, ...],
     config: str,
+    object_size: str | None,
     top: int | None,
     seed: int | None,
     rank: str | None,
@@ -82,6 +84,7 @@ def command(
     Examples:
       selsearch run photos/ -o proposals.h5
       selsearch run photos/ -c quality --top 2000 --no-regions -o boxes.h5
+      selsearch run aerial/ --object-size 30:120 -o cars.h5
       selsearch run VOC2007/JPEGImages --list VOC2007/ImageSets/Main/val.txt -o val.h5
       selsearch run 's3://sets/train-{0000..1023}.tar' --shard 3/64 -o shards/3.h5
     """
@@ -89,6 +92,7 @@ def command(
         raise click.UsageError("Give --regions or --no-regions, not both.")
     stored = False if no_regions else regions
     changes = given(top=top, seed=seed, rank=rank, model=model, regions=stored, bands=bands)
+    changes |= given(object_size=object_size)
     search = load_config(config, **changes, **({"max_megapixels": None} if full_resolution else {}))
     choices = {key: how.pop(key) for key in ("image_list", "shard", "every", "column")}
     images = options.list_images(inputs, **choices)

@@ -16,6 +16,7 @@ from selsearch_cli.cli import options
     metavar="PRESET|FILE",
     help="A config whose strategies are the candidates.  [default: 1,344 built in]",
 )
+@options.object_size
 @click.option(
     "--objective",
     type=click.Choice(["mabo", "ar"]),
@@ -25,7 +26,8 @@ from selsearch_cli.cli import options
 )
 @click.option(
     "--max-boxes", type=click.IntRange(min=1),
-    help="Budget of boxes per image, on average.  [default: 2500, unless --max-ms is given]",
+    help="Budget of boxes per image, on average.  "
+    "[default: 2500, more for tiled images; none with --max-ms]",
 )  # fmt: skip
 @click.option(
     "--max-ms", type=click.FloatRange(min=0, min_open=True),

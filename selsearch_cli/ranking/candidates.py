@@ -57,8 +57,12 @@ def gather(trees: Sequence[Tree], width: int, height: int, config: Config) -> Ca
 def allowed(boxes: Array, width: int, height: int, config: Config) -> Array:
     """(n,) bool: which of (n, 4) int32 boxes pass the size filters."""
     passes = np.empty(len(boxes), bool)
-    max_side, max_aspect = float(config.max_side or np.inf), float(config.max_aspect or np.inf)
-    _filter(boxes, width, height, config.min_side, max_side, max_aspect, passes)
+    shortest, longest = config.object_size or (0, np.inf)
+    max_side, max_aspect = (
+        float(min(config.max_side or np.inf, longest)),
+        float(config.max_aspect or np.inf),
+    )
+    _filter(boxes, width, height, config.min_side, shortest, max_side, max_aspect, passes)
     return passes
 
 
@@ -72,12 +76,12 @@ def distinct(boxes: Array) -> tuple[Array, Array]:
 @kernel
 def _filter(
     boxes: Array, width: int, height: int,
-    min_side: int, max_side: float, max_aspect: float, passes: Array,
+    min_side: int, min_long_side: int, max_side: float, max_aspect: float, passes: Array,
 ) -> None:  # fmt: skip
     for i in range(len(boxes)):
         wide, high = boxes[i, 2] - boxes[i, 0], boxes[i, 3] - boxes[i, 1]
         short, long, is_whole = min(wide, high), max(wide, high), (wide == width) & (high == height)
-        large_enough = (short >= max(min_side, 1)) | is_whole
+        large_enough = ((short >= max(min_side, 1)) | is_whole) & (long >= min_long_side)
         passes[i] = large_enough & (long <= max_side) & (long <= max_aspect * short)
 
 

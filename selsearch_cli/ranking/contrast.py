@@ -22,13 +22,30 @@ def box_contrasts(forest: Forest, boxes: Array) -> tuple[Array, Array]:
     Returns the distance between their mean colours, and the ratio of their mean gradients, both
     (n,) float32. They are measured at the resolution of the finest segmentation.
     """
+    colours, edges = np.empty((2, len(boxes)), np.float32)
+    _compare(_integral_maps(forest), boxes, *forest.size, colours, edges)
+    return colours, edges
+
+
+def edge_shapes(forest: Forest, boxes: Array) -> tuple[Array, Array]:
+    """The ratio of mean gradients as in `box_contrasts`, and how unevenly they fill each box.
+
+    That is the difference between its left and right halves plus that between its upper and lower
+    halves, over its own mean gradient.
+    """
+    integral = _integral_maps(forest)
+    colours, edges, imbalances = np.empty((3, len(boxes)), np.float32)
+    _compare(integral, boxes, *forest.size, colours, edges)
+    _compare_halves(integral, boxes, *forest.size, imbalances)
+    return edges, imbalances
+
+
+def _integral_maps(forest: Forest) -> Array:
     height, width = forest.finest.shape[:2]
     rgb = ImagePyramid(forest.finest).resized(working_size(width, height, _MAX_MEGAPIXELS))
     maps = np.empty((*rgb.shape[:2], _N_MAPS), np.uint8)
     _add_gradient(cv2.cvtColor(rgb, cv2.COLOR_RGB2YCrCb), maps)
-    colours, edges = np.empty((2, len(boxes)), np.float32)
-    _compare(cv2.integral(maps), boxes, *forest.size, colours, edges)
-    return colours, edges
+    return cv2.integral(maps)
 
 
 @kernel
@@ -80,6 +97,24 @@ def _compare(
             else:
                 edges[i] = (inside + _FLAT_GRADIENT) / (ring + _FLAT_GRADIENT)
         colours[i] = np.sqrt(squares)
+
+
+@kernel
+def _compare_halves(
+    integral: Array, boxes: Array, full_width: int, full_height: int, imbalances: Array
+) -> None:
+    height, width, gradient = integral.shape[0] - 1, integral.shape[1] - 1, _N_MAPS - 1
+    scale_x, scale_y = width / full_width, height / full_height
+    for i in range(len(boxes)):
+        x0, x1, _, _ = _spans(boxes[i, 0] * scale_x, boxes[i, 2] * scale_x, width)
+        y0, y1, _, _ = _spans(boxes[i, 1] * scale_y, boxes[i, 3] * scale_y, height)
+        dx, dy = (x1 - x0) // 2, (y1 - y0) // 2  # An odd middle row or column is in neither half.
+        left = _sum(integral, x0, y0, x0 + dx, y1, gradient)
+        upper = _sum(integral, x0, y0, x1, y0 + dy, gradient)
+        across = left - _sum(integral, x1 - dx, y0, x1, y1, gradient)
+        down = upper - _sum(integral, x0, y1 - dy, x1, y1, gradient)
+        total = _sum(integral, x0, y0, x1, y1, gradient) + _FLAT_GRADIENT * (x1 - x0) * (y1 - y0)
+        imbalances[i] = 2 * (abs(across) + abs(down)) / total
 
 
 @step

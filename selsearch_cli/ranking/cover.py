@@ -52,7 +52,7 @@ def by_weight(weights: Array) -> Array:
 
 
 def index_boxes(boxes: Array, floor: float) -> BoxIndex:
-    """Index (n, 4) int32 boxes. The time goes with n² / BLOCK, so keep n to some thousands."""
+    """Index (n, 4) int32 boxes. Blocks are compared in pairs, so keep n under a million."""
     indices = _argsort(_z_order(boxes, _SPREAD))
     return BoxIndex(indices, *_pack(boxes, indices, np.float32(floor)), np.float32(floor))
 
@@ -95,22 +95,47 @@ def _pack(boxes: Array, indices: Array, floor: Any) -> tuple[Array, Array, Array
             highs[side, block] = value if is_first else max(highs[side, block], value)
         columns[4, i] = (columns[2, i] - columns[0, i]) * (columns[3, i] - columns[1, i])
 
-    starts, blocks = np.zeros(len(boxes) + 1, np.int64), np.empty(len(boxes) * n_blocks, np.int32)
-    is_near, low, high, n_listed = np.empty(n_blocks, np.int32), raw(lows), raw(highs), 0
+    starts, blocks = np.zeros(len(boxes) + 1, np.int64), np.empty(16 * len(boxes), np.int32)
+    met, is_near = np.empty(n_blocks, np.int32), np.empty(n_blocks, np.int32)
+    ranges, n_met, n_listed = np.empty((8, n_blocks), np.float32), 0, 0
     for i in range(len(boxes)):
-        box = indexed_box(columns, i)
-        for j in range(n_blocks):
+        if i % BLOCK == 0:
+            n_met = _meeting_blocks(lows, highs, i // BLOCK, is_near, met, ranges)
+            if n_listed + BLOCK * n_met > len(blocks):
+                blocks = np.concatenate((blocks, np.empty(len(blocks) + BLOCK * n_met, np.int32)))
+        box, low, high = indexed_box(columns, i), raw(ranges), offset(raw(ranges), 4 * n_blocks)
+        for j in range(n_met):
             # Of all boxes within a block's ranges, the one with the nearest sides overlaps most.
             x0 = min(max(box[0], low[j]), high[j])
             y0 = min(max(box[1], low[n_blocks + j]), high[n_blocks + j])
             x1 = min(max(box[2], low[2 * n_blocks + j]), high[2 * n_blocks + j])
             y1 = min(max(box[3], low[3 * n_blocks + j]), high[3 * n_blocks + j])
             raw(is_near)[j] = iou(box, (x0, y0, x1, y1, (x1 - x0) * (y1 - y0))) > floor
-        for j in range(n_blocks):
-            raw(blocks)[n_listed] = j
+        for j in range(n_met):
+            raw(blocks)[n_listed] = raw(met)[j]
             n_listed += raw(is_near)[j]
         starts[i + 1] = n_listed
     return columns, starts, blocks[:n_listed]
+
+
+@step
+def _meeting_blocks(
+    lows: Array, highs: Array, block: int, meets: Array, met: Array, ranges: Array
+) -> int:
+    """List in `met` the blocks whose bounds meet this one's, with their lows and highs."""
+    n_blocks, n_met = len(met), 0
+    left, top, right, bottom = raw(lows[0]), raw(lows[1]), raw(highs[2]), raw(highs[3])
+    x0, y0, x1, y1 = left[block], top[block], right[block], bottom[block]
+    for j in range(n_blocks):
+        raw(meets)[j] = (left[j] < x1) & (right[j] > x0) & (top[j] < y1) & (bottom[j] > y0)
+    for j in range(n_blocks):
+        if raw(meets)[j]:
+            raw(met)[n_met] = j
+            for side in range(4):
+                raw(ranges)[side * n_blocks + n_met] = raw(lows)[side * n_blocks + j]
+                raw(ranges)[(4 + side) * n_blocks + n_met] = raw(highs)[side * n_blocks + j]
+            n_met += 1
+    return n_met
 
 
 @kernel

@@ -6,25 +6,23 @@ name to `config.RANKS`.
 
 import zlib
 
-import numpy as np
-
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.config import Config
 from selsearch_cli.ranking.candidates import Ranked, gather
 from selsearch_cli.ranking.consensus import consensus_order
 from selsearch_cli.ranking.learned.order import learned_order
 from selsearch_cli.ranking.paper import paper_order
-from selsearch_cli.search.forest import Forest, grow_forest
-from selsearch_cli.search.pyramid import ImagePyramid
+from selsearch_cli.ranking.tiled import redraw_tiles, search_tiles
+from selsearch_cli.search.forest import Forest
 from selsearch_cli.search.regions import Regions
-from selsearch_cli.search.scaling import working_size
-from selsearch_cli.search.starting_regions import describe
-from selsearch_cli.search.trees import Leaves, Tree, leaves_of, tree_of
-from selsearch_cli.search.workspace import borrowed_workspace
+from selsearch_cli.search.tiles import grow_tile, plan_tiles
+from selsearch_cli.search.trees import stored_trees
 
 
 def search(rgb: Array, config: Config, threads: int = 1) -> tuple[Ranked, Regions]:
     """The ranked boxes of an (h, w, 3) uint8 image, and the regions behind them."""
+    if config.is_tiled:
+        return search_tiles(rgb, config, threads)
     forest = forest_of(rgb, config, threads)
     pixel_hash = zlib.crc32(forest.rgb.data)
     ranked = rank(forest, config, pixel_hash)
@@ -42,25 +40,15 @@ def rank(forest: Forest, config: Config, pixel_hash: int) -> Ranked:
 
 
 def forest_of(rgb: Array, config: Config, threads: int = 1) -> Forest:
-    """The hierarchies of an image, which is first reduced to `config.max_megapixels`."""
-    size = rgb.shape[1], rgb.shape[0]
-    working = ImagePyramid(rgb).resized(working_size(*size, config.max_megapixels))
-    return grow_forest(working, size, config.hierarchies, threads)
-
-
-def stored_trees(regions: Regions, width: int, height: int) -> list[Tree]:
-    """The hierarchies of stored regions with all their boxes, as the search had them."""
-    leaves: dict[int, Leaves] = {}
-    with borrowed_workspace() as workspace:
-        for hierarchy in regions.hierarchies:
-            if hierarchy.segmentation not in leaves:
-                labels = np.require(regions.labels[hierarchy.segmentation], np.int32, ["C", "W"])
-                described = describe(labels, hierarchy.n_leaves, workspace)
-                leaves[hierarchy.segmentation] = leaves_of(described, (width, height))
-    return [tree_of(hierarchy, leaves[hierarchy.segmentation]) for hierarchy in regions.hierarchies]
+    """The hierarchies of an untiled image, which is first reduced to `config.max_megapixels`."""
+    (whole,) = plan_tiles(rgb.shape[1], rgb.shape[0], config)
+    return grow_tile(rgb, whole, threads)
 
 
 def redraw(regions: Regions, width: int, height: int, config: Config) -> Ranked:
     """The paper's order of stored regions, as a search with `config` would give it."""
-    candidates = gather(stored_trees(regions, width, height), width, height, config)
+    if config.is_tiled:
+        return redraw_tiles(regions, width, height, config)
+    trees = stored_trees(regions.labels, regions.hierarchies, (width, height))
+    candidates = gather(trees, width, height, config)
     return paper_order(candidates, config, regions.pixel_hash)

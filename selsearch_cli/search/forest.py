@@ -32,7 +32,8 @@ Timer = Callable[[Hashable], AbstractContextManager[object]]
 class Forest(NamedTuple):
     """The image as searched, its full size, each segmentation's labels and each strategy's tree.
 
-    `finest` is the image at the largest scale of any strategy.
+    `finest` is the image at the largest scale of any strategy. `is_tile` says that it is only a
+    part of a scene, so that a box's place in it means nothing.
     """
 
     rgb: Array
@@ -40,6 +41,7 @@ class Forest(NamedTuple):
     labels: list[Array]
     trees: list[Tree]
     finest: Array
+    is_tile: bool = False
 
 
 class _Segmentation(NamedTuple):
@@ -62,10 +64,12 @@ def grow_forest(
     strategies: Sequence[Strategy],
     threads: int = 1,
     timed: Timer = nullcontext,
+    unit_area: int | None = None,
 ) -> Forest:
     """Search an image that stands for one of `full_size`, with sorted `strategies`.
 
-    Each stage runs inside `timed(key)`, with its key from `stages_of`.
+    Each stage runs inside `timed(key)`, with its key from `stages_of`. `group` explains
+    `unit_area`.
     """
     pyramid, scaled = ImagePyramid(rgb), {}
     for scale in dict.fromkeys(strategy.scale for strategy in strategies):
@@ -73,7 +77,7 @@ def grow_forest(
             scaled[scale] = pyramid.at(scale)
 
     def grow(task: list[_Segmentation]) -> list[tuple[Array, list[Tree]]]:
-        return list(_grow(scaled[task[0].strategies[0].scale], full_size, task, timed))
+        return list(_grow(scaled[task[0].strategies[0].scale], full_size, task, timed, unit_area))
 
     tasks = list(_tasks(strategies, threads))
     if threads > 1 and len(tasks) > 1:
@@ -88,7 +92,7 @@ def grow_forest(
 
 
 def _grow(
-    rgb: Array, full_size: Size, task: list[_Segmentation], timed: Timer
+    rgb: Array, full_size: Size, task: list[_Segmentation], timed: Timer, unit_area: int | None
 ) -> Iterator[tuple[Array, list[Tree]]]:
     """The labels and the trees of each of some segmentations of one pixel graph."""
     with borrowed_workspace() as workspace:
@@ -99,7 +103,8 @@ def _grow(
             edges = sorted_edges(smoothed, first.neighbours, workspace)
         if any(_needs_histograms(segmentation.strategies) for segmentation in task):
             with timed(("bins", graph_of(first))):
-                bins = pixel_bins(planes, smoothed, workspace)
+                textured = any("T" in one.similarity for _, sharing in task for one in sharing)
+                bins = pixel_bins(planes, smoothed if textured else None, workspace)
         for number, strategies in task:
             first, counted, trees = strategies[0], NO_HISTOGRAMS, []
             with timed(segmentation_of(first)):
@@ -111,7 +116,8 @@ def _grow(
             for strategy in strategies:
                 with timed(strategy):
                     flat = strategy.similarity == FLAT  # it still needs some tree for its root
-                    merges = group(regions, counted, "S" if flat else strategy.similarity)
+                    similarity = "S" if flat else strategy.similarity
+                    merges = group(regions, counted, similarity, unit_area)
                     trees.append(tree_of(Hierarchy(number, merges, flat), leaves))
             yield regions.labels, trees
 

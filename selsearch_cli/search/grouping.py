@@ -49,17 +49,28 @@ _LINK = np.dtype([("key", np.int64), ("node", np.int32), ("next", np.int32)], al
 
 
 class _Measure(NamedTuple):
-    """A similarity: the histogram columns that it compares, and its weights of sizes and box."""
+    """A similarity: the histogram columns that it compares, and its weights of sizes and box.
+
+    `per_pixel` and `per_count` turn pixels and a histogram intersection into units of a key.
+    """
 
     first_column: int
     end_column: int
     size_weight: int
     box_weight: int
     per_pixel: float
+    per_count: float
 
 
-def group(regions: StartingRegions, histograms: Histograms, similarity: str) -> Array:
-    """(n - 1, 2) int32 merges. `histograms` may be empty if the similarity needs none."""
+def group(
+    regions: StartingRegions, histograms: Histograms, similarity: str, unit_area: int | None = None
+) -> Array:
+    """(n - 1, 2) int32 merges. `histograms` may be empty if the similarity needs none.
+
+    Size and fill are measured against `unit_area` pixels, which in the paper is the image's area.
+    """
+    unit_area = unit_area or regions.labels.size
+    widest = max(unit_area, regions.labels.size)  # All terms shrink alike, to stay within a key.
     n_regions, (rows, n_colour_columns) = len(regions.sizes), histograms
     # Size is 1 − sizes / image, and fill is 1 − (box − sizes) / image.
     measure = _Measure(
@@ -67,7 +78,8 @@ def group(regions: StartingRegions, histograms: Histograms, similarity: str) -> 
         rows.shape[1] if "T" in similarity else n_colour_columns,
         ("S" in similarity) - ("F" in similarity),
         int("F" in similarity),
-        _ONE / regions.labels.size,
+        _ONE / widest,
+        _ONE / TOTAL * unit_area / widest,
     )
     merges = np.empty((n_regions - 1, 2), np.int32)
     nodes, links = np.empty(2 * n_regions - 1, _NODE), np.empty(1 + 2 * len(regions.pairs), _LINK)
@@ -166,7 +178,7 @@ def _merge(
     if region.ceiling != _NO_PAIR:
         # An intersection rises by at most what the bins gained. A joint box never shrinks.
         of_sizes = wide(measure.size_weight * small.size * measure.per_pixel)
-        rise = gained * (_ONE // TOTAL) - of_sizes + 2  # 2 for rounding
+        rise = wide(np.ceil(gained * measure.per_count)) - of_sizes + 2  # 2 for rounding
         similarity = min(max((region.ceiling >> _NODE_BITS) + rise, 0), 4 * _ONE - 1)
         region.ceiling = similarity << _NODE_BITS
     return large.awake, small.awake, small.asleep
@@ -291,7 +303,7 @@ def _key(nodes: Any, node: int, neighbour: int, histograms: Array, measure: _Mea
         shared = np.int32(shared + min(of_a[i], of_b[i]))
     box = (max(a.x1, b.x1) - min(a.x0, b.x0)) * (max(a.y1, b.y1) - min(a.y0, b.y0))
     pixels = measure.size_weight * (a.size + b.size) + measure.box_weight * box
-    similarity = _ONE - wide(pixels * measure.per_pixel) + shared * (_ONE // TOTAL)
+    similarity = _ONE - wide(pixels * measure.per_pixel) + wide(shared * measure.per_count)
     return _with_node(similarity << _NODE_BITS, neighbour)
 
 

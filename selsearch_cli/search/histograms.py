@@ -55,8 +55,8 @@ class Histograms(NamedTuple):
 NO_HISTOGRAMS = Histograms(np.empty((0, 0), np.int32), 0)
 
 
-def pixel_bins(planes: Array, smoothed: Array, workspace: Workspace) -> PixelBins:
-    """From (channels, h, w) uint8 planes and their smoothed float32 copies."""
+def pixel_bins(planes: Array, smoothed: Array | None, workspace: Workspace) -> PixelBins:
+    """From (channels, h, w) uint8 planes and their smoothed copies, or None for no texture."""
     colour = workspace.take("colour bins", np.uint8, *planes.shape)
     n_colour_columns = _padded(_colour_columns(planes, colour))
     pixels = workspace.take("textured pixels", np.int32, planes.size)
@@ -64,9 +64,9 @@ def pixel_bins(planes: Array, smoothed: Array, workspace: Workspace) -> PixelBin
     starts = np.zeros(len(planes) + 1, np.int64)
     columns = np.zeros((len(planes), _AXES, _AXIS_BINS), np.uint8)
     row = workspace.take("texture row", np.uint32, planes.shape[2])
-    n_columns = n_colour_columns + _padded(
-        _texture_bins(smoothed, row, pixels, bins, starts, columns)
-    )
+    n_columns = n_colour_columns
+    if smoothed is not None:
+        n_columns += _padded(_texture_bins(smoothed, row, pixels, bins, starts, columns))
     return PixelBins(colour, pixels, bins, starts, columns, n_colour_columns, n_columns)
 
 
@@ -193,7 +193,7 @@ def _normalise(sizes: Array, columns: Array, n_colour_columns: int, rows: Array)
         colour = raw(rows[region])
         texture = offset(colour, n_colour_columns)
         # A direction's lowest bin holds every pixel that is in none of its other bins.
-        for channel in range(n_channels):
+        for channel in range(n_channels if n_texture_columns else 0):
             for axis in range(_AXES):
                 column_of = raw(columns[channel, axis])
                 forward = backward = sizes[region]

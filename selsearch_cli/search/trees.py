@@ -1,5 +1,7 @@
 """Boxes and sizes of all nodes of a hierarchy, summed up from its starting regions."""
 
+from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +9,8 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel
 from selsearch_cli.search.regions import Hierarchy, first_full_pixel
-from selsearch_cli.search.starting_regions import StartingRegions
+from selsearch_cli.search.starting_regions import StartingRegions, describe
+from selsearch_cli.search.workspace import borrowed_workspace
 
 Size = tuple[int, int]  # width, height
 
@@ -46,6 +49,20 @@ def tree_of(hierarchy: Hierarchy, leaves: Leaves) -> Tree:
     parents = np.empty(n_nodes, np.int32)
     _sum_up(hierarchy.merges, leaves, boxes, shares, parents)
     return Tree(hierarchy, boxes, shares, parents)
+
+
+def stored_trees(
+    labels: Sequence[Array], hierarchies: Sequence[Hierarchy], full_size: Size
+) -> list[Tree]:
+    """Stored hierarchies of one image or tile with all their boxes, as the search had them."""
+
+    @cache
+    def leaves(segmentation: int) -> Leaves:
+        cells = np.require(labels[segmentation], np.int32, ["C", "W"])
+        with borrowed_workspace() as workspace:
+            return leaves_of(describe(cells, int(cells.max()) + 1, workspace), full_size)
+
+    return [tree_of(hierarchy, leaves(hierarchy.segmentation)) for hierarchy in hierarchies]
 
 
 @kernel

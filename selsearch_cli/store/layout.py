@@ -130,7 +130,7 @@ class Header:
     def preset(self) -> str | None:
         """The preset that has the same strategies, if any."""
         presets = {load_config(name).hierarchies: name for name in preset_names(PRESETS)}
-        return presets.get(self.config.hierarchies)
+        return presets.get(load_config(self.config, object_size=None).hierarchies)
 
     def attributes(self) -> dict[str, Any]:
         return {
@@ -153,7 +153,7 @@ class Header:
             for key in ours
             if ours[key] != theirs[key]
         ]
-        one, two = set(self.config.hierarchies), set(other.config.hierarchies)
+        one, two = ({*c.hierarchies, *c.tile_hierarchies} for c in (self.config, other.config))
         if one == two:
             return found
         if self.preset and other.preset:
@@ -166,7 +166,8 @@ class Header:
 
     def _settings(self) -> dict[str, Any]:
         settings = self.config.as_dict()
-        del settings["strategies"]
+        del settings["strategies"], settings["tile_strategies"]
+        settings["top_grows"] &= self.config.is_tiled
         settings["model"] = self.model_digest[:12] or None  # its content counts, not its path
         settings["regions"] = {True: "all", False: "none"}.get(settings["regions"], "kept")
         settings["backbone"] = self.backbone or None

@@ -35,7 +35,7 @@ MOST_ENLARGED = 16  # a label map has at most this many times the pixels of its 
 def encode_regions(regions: Held) -> bytes:
     if not isinstance(regions, Regions):
         return KEPT + _encode_kept(regions)
-    trees, maps = list(regions.hierarchies), list(regions.labels)
+    trees, maps = list(regions.hierarchies), regions.labels  # Maps are unpacked one at a time.
     head = [
         np.array([regions.pixel_hash % 2**64], np.uint64),
         np.ravel([labels.shape for labels in maps]),

@@ -102,7 +102,8 @@ def conclude(output: Path, seconds: float) -> Outcome:
         )
         if reduced := count_reduced(file):
             log.info(
-                "%s reduced to %g megapixels for the search; boxes are in full-size pixels.",
+                "%s reduced to %g megapixels for the search; boxes are in full-size pixels. "
+                "For small objects, give --object-size MIN:MAX.",
                 count(reduced, "image was", "images were"),
                 file.config.max_megapixels,
             )
@@ -119,5 +120,5 @@ def conclude(output: Path, seconds: float) -> Outcome:
 def count_reduced(file: ProposalFile) -> int:
     """How many images were searched below their full size."""
     sizes = Counter(zip(file.widths.tolist(), file.heights.tolist(), strict=True))
-    limit = file.config.max_megapixels
+    limit = None if file.config.is_tiled else file.config.max_megapixels
     return sum(n for size, n in sizes.items() if working_size(*size, limit) != size)

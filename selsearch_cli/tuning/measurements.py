@@ -1,6 +1,7 @@
 """Runs each candidate strategy once on each image, and notes what it finds and what it costs."""
 
 import time
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -16,12 +17,12 @@ from selsearch_cli.boxes import overlaps
 from selsearch_cli.config import Config, Strategy
 from selsearch_cli.evaluation.trial import robust_mean
 from selsearch_cli.ranking.candidates import gather
-from selsearch_cli.search.forest import grow_forest, stages_of
-from selsearch_cli.search.pyramid import ImagePyramid
-from selsearch_cli.search.scaling import working_size
+from selsearch_cli.search.forest import Forest, stages_of
+from selsearch_cli.search.tiles import Tile, area_in_photos, grow_tile, plan_tiles
 from selsearch_cli.sources.mapping import ImageMapper
 
 COUNTED_IMAGES = 40  # which boxes strategies have in common is kept for this many images
+_COUNTED_ENTRIES = 30_000_000  # or until it has this many entries
 
 
 class Measurements(NamedTuple):
@@ -30,7 +31,7 @@ class Measurements(NamedTuple):
     `best`, (c, o) float32, is each object's best overlap. `needs`, (c, w) bool, marks the stages
     of work that a strategy needs, and `milliseconds`, (w,), is what each takes. `proposes`, sparse
     (c, b), marks a strategy's boxes among the distinct boxes of some images; each of them adds
-    `box_share` to the mean number of boxes per image.
+    `box_share` to the mean number of boxes per image. `n_photos` is the mean `area_in_photos`.
     """
 
     strategies: Sequence[Strategy]
@@ -40,6 +41,17 @@ class Measurements(NamedTuple):
     milliseconds: Array
     proposes: sparse.csr_array
     box_share: float
+    n_photos: float = 1
+
+
+class _Measured(NamedTuple):
+    """One image's part. `proposes` may cover only some tiles; `n_proposed` counts all entries."""
+
+    best: Array
+    seconds: dict[Hashable, float]
+    proposes: sparse.csr_array
+    n_proposed: int
+    n_photos: float
 
 
 def measure_strategies(
@@ -52,19 +64,18 @@ def measure_strategies(
     for row, strategy in zip(needs, strategies, strict=True):
         row[[columns[stage] for stage in stages_of(strategy)]] = True
 
-    best, seconds, n_proposed = [], [], []
+    best, seconds, n_proposed, n_photos = [], [], [], []
     classes: list[str] = []
     proposes: list[sparse.csr_array] = []
     measure, prepare = partial(_measure_image, grid), partial(warm_up, grid)
-    for example, (overlap, spent, boxes) in mapper.map(
-        measure, examples, "Trying strategies", prepare=prepare
-    ):
+    for example, measured in mapper.map(measure, examples, "Trying strategies", prepare=prepare):
         classes += example.objects.classes
-        best.append(overlap)
-        seconds.append([spent[stage] for stage in stages])
-        n_proposed.append(boxes.nnz)
-        if len(proposes) < COUNTED_IMAGES:
-            proposes.append(boxes)
+        best.append(measured.best)
+        seconds.append([measured.seconds[stage] for stage in stages])
+        n_proposed.append(measured.n_proposed)
+        n_photos.append(measured.n_photos)
+        if len(proposes) < COUNTED_IMAGES and sum(one.nnz for one in proposes) < _COUNTED_ENTRIES:
+            proposes.append(measured.proposes)
     counted = sparse.hstack(proposes, "csr")
     return Measurements(
         strategies,
@@ -74,32 +85,42 @@ def measure_strategies(
         1000 * robust_mean(np.array(seconds)),
         counted,
         float(np.mean(n_proposed) / max(counted.nnz, 1)),
+        float(np.mean(n_photos)),
     )
 
 
-def _measure_image(
-    grid: Config, example: Example
-) -> tuple[Array, dict[Hashable, float], sparse.csr_array]:
-    rgb = example.pixels(grid.bands)
-    size = rgb.shape[1], rgb.shape[0]
-    working = ImagePyramid(rgb).resized(working_size(*size, grid.max_megapixels))
-    spent: dict[Hashable, float] = {}
+def _measure_image(grid: Config, example: Example) -> _Measured:
+    rgb, objects = example.pixels(grid.bands), example.objects.boxes
+    height, width = rgb.shape[:2]
+    spent: dict[Hashable, float] = defaultdict(float)
 
     @contextmanager
     def timed(stage: Hashable) -> Iterator[None]:
         started = time.thread_time()
         yield
-        spent[stage] = time.thread_time() - started
+        spent[stage] += time.thread_time() - started
 
-    trees = grow_forest(working, size, grid.hierarchies, timed=timed).trees
-    candidates = gather(trees, *size, grid)
-    proposes = sparse.csr_array(
-        (np.ones(len(candidates.nodes), bool), (candidates.nodes[:, 0], candidates.box_of)),
-        (len(trees), len(candidates.boxes)),
-    )
-    best = np.zeros((len(trees), len(example.objects.boxes)), np.float32)
-    has_boxes = np.diff(proposes.indptr) > 0
-    for column, box in enumerate(example.objects.boxes):
-        by_entry = overlaps(box, candidates.boxes)[0].take(proposes.indices)
-        best[has_boxes, column] = np.maximum.reduceat(by_entry, proposes.indptr[:-1][has_boxes])
-    return best, spent, proposes
+    best = np.zeros((len(grid.hierarchies), len(objects)), np.float32)
+    n_proposed, counted = 0, []
+    # Without an object size, the strategies are those of the first tile, the whole image.
+    for tile in plan_tiles(width, height, grid)[: None if grid.object_size else 1]:
+        boxes, proposes = _proposals(grow_tile(rgb, tile, timed=timed), tile)
+        has_boxes = np.diff(proposes.indptr) > 0
+        for column in np.flatnonzero(overlaps(np.array(tile.window), objects)[0]):
+            by_entry = overlaps(objects[column], boxes)[0].take(proposes.indices)
+            here = np.maximum.reduceat(by_entry, proposes.indptr[:-1][has_boxes])
+            best[has_boxes, column] = np.maximum(best[has_boxes, column], here)
+        if n_proposed < _COUNTED_ENTRIES:
+            counted.append(proposes)
+        n_proposed += proposes.nnz
+    n_photos = area_in_photos(width, height, grid) if grid.object_size else 1
+    return _Measured(best, spent, sparse.hstack(counted, "csr"), n_proposed, n_photos)
+
+
+def _proposals(forest: Forest, tile: Tile) -> tuple[Array, sparse.csr_array]:
+    """A tile's distinct boxes in the image's pixels, and which strategy proposes which."""
+    candidates = gather(forest.trees, *forest.size, tile.config)
+    owned = tile.owns(candidates.boxes)[candidates.box_of]
+    entries = candidates.nodes[owned, 0], candidates.box_of[owned]
+    shape = len(forest.trees), len(candidates.boxes)
+    return candidates.boxes + tile.origin, sparse.csr_array((owned[owned], entries), shape)

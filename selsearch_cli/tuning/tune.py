@@ -19,6 +19,7 @@ from selsearch_cli.config import (
     ConfigSource,
     Group,
     Strategy,
+    given,
     load_config,
 )
 from selsearch_cli.errors import SelsearchError
@@ -43,6 +44,7 @@ def tune(
     output: str | Path,
     *,
     grid: ConfigSource = DEFAULT_GRID,
+    object_size: tuple[int, int] | str | None = None,
     objective: str = "mabo",
     max_boxes: int | None = None,
     max_ms: float | None = None,
@@ -63,7 +65,7 @@ def tune(
         The config file to write.
     grid : str, path, dict or Config
         Its strategies are those to choose from, and its other keys go into the result.
-    objective, max_boxes, max_ms, max_images, seed, jobs, overwrite : optional
+    object_size, objective, max_boxes, max_ms, max_images, seed, jobs, overwrite : optional
         As the command's options.
 
     Returns
@@ -78,22 +80,27 @@ def tune(
     >>> tune(list_images(["cards"]), cards, "mine.yaml", grid="turbo").text[:5]
     'Chose'
     """
-    output, grid = Path(output), load_config(grid)
+    output, grid = Path(output), load_config(grid, **given(object_size=object_size))
+    if grid.object_size:  # The chosen strategies will be those of the tiles.
+        grid = replace(
+            grid, strategies=grid.tile_strategies or grid.strategies, tile_strategies=None
+        )
     check_output(
         output, Kind("a config", _is_unedited), [images, annotations, grid.file], overwrite
     )
-    budget = Budget(max_boxes or (math.inf if max_ms else DEFAULT_BOXES), max_ms or math.inf)
     tuning, held_out, left_out = draw_examples(images, annotations, max_images, seed)
     mapper = ImageMapper(jobs, grid.time_limit)
     measured = measure_strategies(grid, tuning, mapper)
+    usual_boxes = math.inf if max_ms else round(DEFAULT_BOXES * measured.n_photos)
+    budget = Budget(max_boxes or usual_boxes, max_ms or math.inf)
     config = _chosen(grid, measured, objective, budget, tuning[:_CHECKED_IMAGES], mapper)
     n_images = len(tuning) - len(mapper.failures)
     text = f"# The best {objective.upper()} on {n_images} images.\n{config.to_yaml()}".encode()
     with atomic_write(output) as draft:
         draft.write_bytes(_HEADING.format(zlib.crc32(text)).encode() + text)
     # The default gets the same budget of boxes, or its extra ones would hide any gain.
-    default = load_config(bands=grid.bands)
-    if budget.boxes < (default.top or math.inf):
+    default = load_config(object_size=grid.object_size, bands=grid.bands)
+    if budget.boxes < (default.top or math.inf) * measured.n_photos:
         default = load_config(default, top=budget.boxes)
     table = comparison({DEFAULT_PRESET: default, "tuned": config}, held_out, mapper)
     summary = f"Chose {len(config.hierarchies)} of {len(grid.hierarchies):,} strategies."

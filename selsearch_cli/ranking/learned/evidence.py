@@ -17,6 +17,7 @@ from selsearch_cli.search.scaling import scaled_size
 _N_PIXEL_MAPS, _N_HIERARCHY_MAPS = 8, 4
 N_MAPS = _N_PIXEL_MAPS + _N_HIERARCHY_MAPS
 _MAP_PIXELS = 40_000
+_TILE_SCALE = 0.7  # A tile's objects are small, however large the tile is.
 _MOST_SEGMENTATIONS = 12
 _TREES_PER_SEGMENTATION = 3
 _LONGEST_CLIMB = 500  # only the trees of huge images are deeper
@@ -25,7 +26,8 @@ _LONGEST_CLIMB = 500  # only the trees of huge images are deeper
 def evidence_maps(forest: Forest) -> Array:
     """(h, w, N_MAPS) uint8: Lab, four gradients, rarity, and the four maps of `_hierarchy_maps`."""
     height, width = forest.rgb.shape[:2]
-    size = scaled_size(width, height, min(math.sqrt(_MAP_PIXELS / (width * height)), 1))
+    scale = _TILE_SCALE if forest.is_tile else min(math.sqrt(_MAP_PIXELS / (width * height)), 1)
+    size = scaled_size(width, height, scale)
     lab = cv2.cvtColor(ImagePyramid(forest.rgb).resized(size), cv2.COLOR_RGB2Lab)
     maps = np.empty((*lab.shape[:2], N_MAPS), np.uint8)
     _pixel_maps(lab, np.zeros((2, 8 * 32 * 32), np.float32), maps)

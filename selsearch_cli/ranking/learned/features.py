@@ -26,6 +26,7 @@ _ZONES = np.array(
     + [(left, top, right, bottom) for top, bottom in _THIRDS for left, right in _THIRDS],
     np.float32,
 )
+_TILE_FRAME = 192  # searched pixels
 _N_SCALARS = 44
 _N_NEIGHBOUR_SUMS = 12
 N_FEATURES = _N_SCALARS + len(_ZONES) * N_MAPS
@@ -44,7 +45,7 @@ def box_features(
     support, log_neighbours, shifts = _agreement(boxes, weights)
     scalars = np.vstack(
         [
-            _geometry(boxes, forest.size),
+            _geometry(*_framed(boxes, forest)),
             _lineage(forest, candidates, votes.nodes[chosen], boxes),
             *(support, log_neighbours, shifts),
             np.log(np.bincount(candidates.box_of)[chosen]),
@@ -67,6 +68,15 @@ def offsets(boxes: Array, others: Array) -> Array:
 
 def _quantised(values: Array) -> Array:
     return np.rint(values * ACTIVATION_STEPS).clip(-127, 127).astype(np.int8)
+
+
+def _framed(boxes: Array, forest: Forest) -> tuple[Array, tuple[int, int]]:
+    """Boxes and their image's size. In a tile, each is put in the middle of a frame of its own."""
+    if not forest.is_tile:
+        return boxes, forest.size
+    side = round(_TILE_FRAME * max(forest.size) / max(forest.rgb.shape[:2]))
+    extents = boxes[:, 2:] - boxes[:, :2]
+    return np.hstack([side - extents, side + extents]) / 2, (side, side)
 
 
 def _geometry(boxes: Array, size: tuple[int, int]) -> Array:
