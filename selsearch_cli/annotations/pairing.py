@@ -4,10 +4,10 @@ Every command takes its objects from a `Pairing`, so that all follow one rule.
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -149,10 +149,7 @@ class Pairing:
     def image(self, index: int) -> SourceImage | None:
         if self.images is None:
             return self.annotations.own_image(index)
-        if isinstance(self.images, Listing):
-            return self.images[self.positions[index]]
-        source = self.images.source
-        return SourceImage(source, self.images.names[self.positions[index]]) if source else None
+        return _image_at(self.images, self.positions[index])
 
     @cached_property
     def _indices(self) -> dict[int, list[int]]:
@@ -235,8 +232,12 @@ def pair(images: NamedImages, annotations: Annotations, fewer: str = "") -> Pair
     if (others := annotations.other_names()) != entries:
         is_known = recogniser_of(images)
         entries = max(entries, others, key=lambda names: sum(map(is_known, names)))
-    pairing = Pairing(annotations, images, find_entries(images, entries, annotations, fewer))
-    _warn_of_other_images(pairing)
+    compare = _comparer(images, annotations)
+    positions = find_entries(
+        images, entries, annotations, fewer, lambda entry, at: compare(entries.index(entry), at)
+    )
+    pairing = Pairing(annotations, images, positions)
+    _warn_of_other_images(pairing, compare)
     return pairing
 
 
@@ -274,28 +275,22 @@ def joined(records: Sequence[AnnotatedImage]) -> AnnotatedImage:
     )  # fmt: skip
 
 
-def _warn_of_other_images(pairing: Pairing) -> None:
+def _warn_of_other_images(pairing: Pairing, compare: Callable[[int, int], bool | None]) -> None:
     """Names such as 0.bmp fit any folder. The annotations' own images, or their path, can tell."""
     images, annotations, indices = pairing.images, pairing.annotations, list(pairing.positions)
     if images is None or images.source is None or not indices:
         return
-    digests = images.column("digest") if isinstance(images, SearchedImages) else None
     is_confirmed = False
     for index in indices[:: 1 + (len(indices) - 1) // COMPARED_FILES]:
-        ours, theirs = pairing.image(index), annotations.own_image(index)
-        if ours is None or theirs is None:
-            continue
-        if str(ours) == str(theirs):
+        is_same = compare(index, pairing.positions[index])
+        if is_same is False:
+            log.warning(
+                "%s came with other images than these: its %s differs from %s. "
+                "Check that the two belong together.",
+                annotations, annotations.own_image(index), pairing.image(index),
+            )  # fmt: skip
             return
-        with suppress(OSError, SelsearchError):
-            digest = ours.digest() if digests is None else digests.item(pairing.positions[index])
-            if digest not in (UNKNOWN, theirs.digest()):
-                log.warning(
-                    "%s came with other images than these: its %s differs from %s. "
-                    "Check that the two belong together.", annotations, theirs, ours,
-                )  # fmt: skip
-                return
-            is_confirmed |= digest != UNKNOWN
+        is_confirmed |= bool(is_same)
     path = f"{annotations.path.absolute()}/{annotations.split or ''}"
     image, is_bare = str(pairing.image(indices[0])), "/" not in annotations.names[indices[0]]
     if is_bare and not is_confirmed and (splits := other_split(path, image)):
@@ -303,3 +298,33 @@ def _warn_of_other_images(pairing: Pairing) -> None:
             "%s seems to be of the split '%s', but %s of '%s'. Check that the two belong together.",
             annotations.path.absolute(), splits[0], image, splits[1],
         )  # fmt: skip
+
+
+def _comparer(images: NamedImages, annotations: Annotations) -> Callable[[int, int], bool | None]:
+    """Whether a record's own image is the image at a position; None if unknown."""
+    digests = cache(images.column) if isinstance(images, SearchedImages) else None
+
+    def compare(index: int, position: int) -> bool | None:
+        ours, theirs = _image_at(images, position), annotations.own_image(index)
+        if ours is None or theirs is None:
+            return None
+        if str(ours) == str(theirs):
+            return True
+        with suppress(OSError, SelsearchError):
+            digest = digests("digest").item(position) if digests else ours.digest()
+            if digest in (UNKNOWN, theirs.digest()):
+                return None if digest == UNKNOWN else True
+            with suppress(SelsearchError):  # a data set may hold the same pixels, saved again
+                image, fingerprint = ours.read()
+                if fingerprint.digest == digest:
+                    return np.array_equal(image.pixels, theirs.pixels())
+            return False
+        return None
+
+    return compare
+
+
+def _image_at(images: NamedImages, position: int) -> SourceImage | None:
+    if isinstance(images, Listing):
+        return images[position]
+    return SourceImage(images.source, images.names[position]) if images.source else None

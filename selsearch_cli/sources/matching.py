@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 _SPLIT = re.compile(r"(?<![a-z])(train(?!val)|val|test)(?:ing|id|idation)?(?![a-z])")
 _VALIDATION = ("val", "valid", "validation")
 
+Proof = Callable[[str, int], bool | None]
+
 
 class NamedImages(Protocol):
     """A listing, a proposals file or a file of detections. `str` names it."""
@@ -28,15 +30,19 @@ class NamedImages(Protocol):
 
 
 def find_entries(
-    images: NamedImages, entries: Sequence[str], origin: object, fewer: str = ""
+    images: NamedImages,
+    entries: Sequence[str],
+    origin: object,
+    fewer: str = "",
+    is_same: Proof | None = None,
 ) -> dict[int, int]:
     """The position among `images` of each entry that is there, by its index in `entries`.
 
     It is an error if none is there. If all must be, `fewer` tells the user how to ask for fewer.
-    An entry may be repeated.
+    An entry may be repeated. `is_same` is as for `match_entries`.
     """
     distinct = list(dict.fromkeys(entries))
-    found = match_entries(images, distinct, origin)
+    found = match_entries(images, distinct, origin, is_same)
     if images.names and entries and not found:
         raise SelsearchError(
             f"No image in {images} is named in {origin}: the images have names like "
@@ -58,11 +64,14 @@ def recogniser_of(images: NamedImages) -> Callable[[str], bool]:
     return lambda entry: _parts(entry)[-1] in stems()
 
 
-def match_entries(images: NamedImages, entries: Sequence[str], origin: object) -> dict[str, int]:
+def match_entries(
+    images: NamedImages, entries: Sequence[str], origin: object, is_same: Proof | None = None
+) -> dict[str, int]:
     """The position among `images` of each of the distinct `entries` that is there.
 
     Entries are first matched with their folders, so that val/1.jpg is not the 1.jpg of train/.
-    If none matches so, they come from another machine or a labelling tool's own folders.
+    If none matches so, they come from another machine or a labelling tool's own folders. That is
+    said, unless `is_same` can show that an entry stands for the image at a position.
     """
     names, location = images.names, images.source.location if images.source else ""
     exact = dict(zip(names, range(len(names)), strict=True))
@@ -80,7 +89,9 @@ def match_entries(images: NamedImages, entries: Sequence[str], origin: object) -
     if depth and (found := matched(names) or matched(list(map(_file_name, names)))):
         entry, position = next(iter(found.items()))
         path = f"{location}/{names[position]}"
-        ours, theirs = (split_of(_parts(one)[:-1]) for one in (path, entry))
+        if is_same and is_same(entry, position):
+            return found
+        ours, theirs = _split_of_image(path), _split_of_image(entry)
         if ours and theirs and ours != theirs:
             raise SelsearchError(
                 f"{origin} names {entry}, but the image is {path}, in another split. Give two that "
@@ -94,6 +105,12 @@ def split_of(folders: Sequence[str]) -> str | None:
     """The split, such as "val", that one of the last two folders is named after."""
     named = _SPLIT.findall("/".join(folders[-2:]).lower())
     return named[-1] if named else None
+
+
+def _split_of_image(path: str) -> str | None:
+    """The folder above counts only if its whole name is a split's, unlike in test_run/photos."""
+    *_, above, folder, _ = "", "", *_parts(path)
+    return split_of([above, folder] if _SPLIT.fullmatch(above.rstrip("0123456789_-")) else [folder])
 
 
 def other_split(path: str, image: str) -> tuple[str, str] | None:

@@ -217,6 +217,19 @@ def test_annotations_with_other_images_of_the_same_names(selsearch, job, tmp_pat
     assert f"{theirs} differs from {folder}/train/0.png" in selsearch(*command).stderr
     shutil.copy(folder / "train/0.png", theirs)
     assert "belong together" not in selsearch(*command).stderr
+    ImageOps.exif_transpose(Image.open(folder / "train/0.png")).save(theirs)
+    assert "belong together" not in selsearch(*command).stderr
+
+
+def test_a_true_copy_may_lie_in_another_split(job, tmp_path, caplog):
+    folder, _ = job
+    path = coco(tmp_path / "a.json", [("val/0.png", (150, 200), NARROW)])
+    card(tmp_path / "val/0.png", WIDE)
+    with pytest.raises(SelsearchError, match="another split"):
+        pair(list_images([folder / "train"]), open_annotations(coco=path))
+    shutil.copy(folder / "train/0.png", tmp_path / "val")
+    assert pair(list_images([folder / "train"]), open_annotations(coco=path)).positions == {0: 0}
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(

@@ -182,6 +182,18 @@ def test_precision_and_selection_worked_out_by_hand(evaluate, coco, tmp_path):
     assert "--max-area 0.5 --top 1" in result["protocol"]
 
 
+def test_a_least_confidence(selsearch, evaluate, file, coco, tmp_path):
+    boxes, scores = np.array([MISS, [0, 0, 50, 40]], np.int32), np.array([1, 0.5], np.float32)
+    config = load_config("balanced", regions=False)
+    found = Proposals(boxes, scores, 200, 100, config, confidence=np.array([0.2, 0.8]))
+    store_proposals(tmp_path / "b.h5", {"b.jpg": found})
+    for least, precision in ((0.1, 0.5), (0.5, 1), (0.9, 0)):
+        result = evaluate(tmp_path / "b.h5", "--coco", coco, "--min-confidence", least)
+        assert result["precision"] == precision
+    result = selsearch("eval", file, "--coco", coco, "--min-confidence", 0.5, status=2)
+    assert "no confidence" in result.stderr
+
+
 def test_objects_that_are_missed_for_their_size(selsearch, evaluate, tmp_path):
     small = [[20 * i, 0, 20 * i + 6 + i, 5] for i in range(5)]
     coco = annotated(tmp_path / "coco.json", {"a.jpg": [("dot", box, 0) for box in small]})

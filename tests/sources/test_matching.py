@@ -30,6 +30,11 @@ def test_a_labelling_tools_own_folders_match_with_a_warning_that_names_both(capl
     assert "upload" in caplog.text and f"/data/set/{names[0]}" in caplog.text
 
 
+def test_a_project_folder_is_no_split(caplog):
+    assert found("/home/test_run/photos", ["0.bmp"], ["train/0.bmp"]) == {0: 0}
+    assert "other folders" in caplog.text
+
+
 def test_an_image_may_be_listed_twice():
     assert found("/data", ["x/a.jpg", "x/b.jpg"], ["a.jpg", "b.jpg", "a.jpg"]) == {0: 0, 1: 1, 2: 0}
 
