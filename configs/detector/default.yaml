@@ -18,7 +18,7 @@ min_contrast: 0.5     # fainter gradients, in grey levels a pixel, are not norma
 # Codebooks, one for each descriptor
 words: 4000
 components: 48  # PCA before the words are looked up; null for none
-branches: 50    # the first level of a tree of words; 1 compares with every word
+branches: 50    # the first level of a tree of words; with mirror: false, 1 compares with every word
 
 # A box's histogram
 pyramid: [1, 2, 3, 4]  # each level's cells a side

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from selsearch_cli.errors import MALFORMED, SelsearchError
 from selsearch_cli.images.geometry import read_geometry
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing
+from selsearch_cli.sources.mapping import in_storage_order
 from selsearch_cli.sources.matching import NamedImages, find_entries, other_split, recogniser_of
 from selsearch_cli.sources.source import UNKNOWN
 
@@ -51,6 +52,12 @@ class SearchedImages(NamedImages, Protocol):
     def orientations(self) -> Array: ...
     def column(self, key: str) -> Array: ...
     def read(self, index: int, top: int | None = None) -> Any: ...
+    def source_image(self, index: int) -> SourceImage: ...
+
+
+class _Record(NamedTuple):
+    number: int
+    image: SourceImage
 
 
 class Pairing:
@@ -76,11 +83,13 @@ class Pairing:
         return map(self.objects, self.positions)
 
     def look_at(self, positions: Iterable[int]) -> None:
-        """Read these images' headers in their own order, which a compressed container needs."""
+        """Read these images' headers in the order of storage, as a compressed container needs."""
         if self._searched is None:
-            for position in sorted(positions):
-                for index in self._indices.get(position, ()):
-                    self.geometry(index)
+            indices = (index for position in positions for index in self._indices.get(position, ()))
+            unseen = (index for index in indices if index not in self._geometries)
+            found = [_Record(index, image) for index in unseen if (image := self.image(index))]
+            for record in in_storage_order(found)[0]:
+                self.geometry(record.number)
 
     def objects(self, index: int) -> AnnotatedImage:
         """A record's objects in the pixels of its image as it is displayed, and with that size.
@@ -327,4 +336,4 @@ def _comparer(images: NamedImages, annotations: Annotations) -> Callable[[int, i
 def _image_at(images: NamedImages, position: int) -> SourceImage | None:
     if isinstance(images, Listing):
         return images[position]
-    return SourceImage(images.source, images.names[position]) if images.source else None
+    return cast(SearchedImages, images).source_image(position) if images.source else None

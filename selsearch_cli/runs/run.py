@@ -235,8 +235,8 @@ def _search(
 def _warn_of_space(folder: Path, needed: int) -> None:
     if needed > (free := shutil.disk_usage(folder).free):
         log.warning(
-            "This run may need %s more in %s, but %s is free. "
-            "Free some space, or store less with --top, --regions kept or --no-regions.",
+            "This run may need %s more in %s, but %s is free. Free some space, or start again "
+            "with --overwrite and store less: --top, --regions kept or --no-regions.",
             *(in_units(needed), folder.parent, in_units(free)),
         )
 

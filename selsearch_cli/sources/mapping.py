@@ -44,7 +44,7 @@ class ImageMapper:
         timeout, starts = self.timeout, [0]
         if items:
             source = _image_of(items[0]).source
-            items, starts, seek_seconds = _in_storage_order(items)
+            items, starts, seek_seconds = in_storage_order(items)
             timeout = timeout and timeout + seek_seconds + source.patience
             function = _ReadingAhead(function) if source.is_remote else function
         return try_each(
@@ -96,7 +96,7 @@ def _image_of(item: Any) -> SourceImage:
     return item if isinstance(item, SourceImage) else item.image
 
 
-def _in_storage_order(items: Sequence[Any]) -> tuple[Sequence[Any], list[int], float]:
+def in_storage_order(items: Sequence[Any]) -> tuple[Sequence[Any], list[int], float]:
     """The items, where each container's begin, and the longest time that reaching one can take."""
     if isinstance(items, Listing) and not items.members:
         return items, [0], 0

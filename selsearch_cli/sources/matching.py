@@ -95,7 +95,7 @@ def match_entries(
         if ours and theirs and ours != theirs:
             raise SelsearchError(
                 f"{origin} names {entry}, but the image is {path}, in another split. Give two that "
-                "belong together or, if the folder was renamed, give it with --images."
+                "belong together or, if the folder was renamed after a run, give it with --images."
             )
         log.warning("%s names other folders: its %s is taken to be %s.", origin, entry, path)
     return found

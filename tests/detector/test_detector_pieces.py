@@ -299,6 +299,12 @@ def test_the_paper_preset_is_the_papers():
     }  # fmt: skip
 
 
+def test_the_default_config_advises_values_that_load(tmp_path):
+    for advice in ("{mirror: false, branches: 1}", "components: null", "max_points: null"):
+        (tmp_path / "mine.yaml").write_text(advice)
+        assert load_detector_config(tmp_path / "mine.yaml") != load_detector_config("default")
+
+
 @pytest.mark.parametrize("preset", ["paper", "default"])
 def test_a_config_survives_being_stored(preset):
     config = load_detector_config(preset)

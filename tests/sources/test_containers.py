@@ -14,11 +14,13 @@ import numpy as np
 import pytest
 from containers import boxes_of, encoded, photos, write_tar, write_zip
 
-from selsearch_cli import SelsearchError, list_images, open_proposals, propose
+from selsearch_cli import SelsearchError, list_images, open_annotations, open_proposals, propose
+from selsearch_cli.annotations.pairing import pair_all
 from selsearch_cli.images import read_image
 from selsearch_cli.runs import journal
 from selsearch_cli.sources.containers import base, indexing, tar
 from selsearch_cli.sources.folder import Folder
+from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.mapping import ImageMapper
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
@@ -223,6 +225,19 @@ def test_a_compressed_tar_is_read_in_its_own_order(tmp_path):
     for items in (listing, list(listing)):
         done = ImageMapper(1, None).map(lambda image: image.name[-5], items, "")
         assert [digit for _, digit in done] == ["3", "1", "2"]
+
+
+def test_annotated_members_are_looked_at_in_their_own_order(tmp_path, monkeypatch):
+    listing = list_images([write_tar(tmp_path / "a.tgz", photos([3, 1, 2]))])
+    images = [{"id": n, "file_name": f"n01/{n}.jpg"} for n in (2, 3, 1)]
+    (tmp_path / "c.json").write_text(json.dumps({"images": images, "annotations": []}))
+    pairing = pair_all(listing, open_annotations(coco=tmp_path / "c.json"))
+    digits, open_image = [], SourceImage.open
+    monkeypatch.setattr(
+        SourceImage, "open", lambda image: digits.append(image.name[-5]) or open_image(image)
+    )
+    assert all(image.width for image in pairing)
+    assert digits == ["3", "1", "2"]
 
 
 def test_many_containers_are_listed_by_workers_and_searched_by_two(tmp_path, monkeypatch):
