@@ -9,7 +9,7 @@ from selsearch_cli.ranking.votes import count_votes
 from selsearch_cli.search.forest import Forest
 
 # Set cover compares boxes in pairs, so it only picks the first boxes, and from a shortlist.
-_SHORTLIST = 5000
+_SHORTLIST = 6000
 _MAX_PICKS = 1200
 _IOU_FLOOR = 0.5
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli._support.jit import kernel
+from selsearch_cli._support.jit import kernel, step
 from selsearch_cli._support.lowlevel import offset, raw
 from selsearch_cli.config import FLAT, Config
 from selsearch_cli.ranking.candidates import Candidates
@@ -14,7 +14,8 @@ from selsearch_cli.search.forest import Forest
 
 _FEW_PIXELS = 300  # A region of this many searched pixels gets a quarter of its vote.
 _FLAT_COLOUR = 2  # It is added to the colour contrast, so that no vote is zero.
-_TOP_EDGE = 1 / 3  # Boxes on the top edge of a photo are mostly sky, wall or ceiling.
+_TOP_EDGE = 1 / 3
+_SUBJECT = 30
 
 
 class Votes(NamedTuple):
@@ -31,7 +32,7 @@ def count_votes(
 
     A box's vote depends on its size in searched pixels and on its surroundings, but not on the
     size of the image, so those of tiles can be compared. `upright` adds what holds for whole
-    photos only: objects tend to be tall, and to stay clear of the top edge.
+    photos only: a prior for tall boxes, clear of the top edge, and for a large, central subject.
     """
     n_measures = [
         len(one.similarity) if one.similarity != FLAT else 1 for one in config.hierarchies
@@ -81,5 +82,14 @@ def _weigh_boxes(
         # Equal boxes mostly come from one segmentation, so they are not independent votes.
         weight *= np.sqrt((colours[i] + _FLAT_COLOUR) / counts[i]) * edges[i] ** 2
         weight *= min(wide, high) / max(wide, high)
-        prior = np.sqrt(high / wide) * (_TOP_EDGE if box[1] == 0 else 1.0)
-        weights[i] = weight * (prior if upright else 1.0)
+        weights[i] = weight * (_photo_prior(box, width, height) if upright else 1.0)
+
+
+@step
+def _photo_prior(box: Array, width: int, height: int) -> float:
+    """Things stand upright, the top edge is mostly sky or wall, and a subject is framed."""
+    wide, high = np.float64(box[2] - box[0]), np.float64(box[3] - box[1])
+    n_borders = (box[0] == 0) + (box[1] == 0) + (box[2] == width) + (box[3] == height)
+    off_centre = ((box[0] + box[2]) / width - 1) ** 2 + ((box[1] + box[3]) / height - 1) ** 2
+    framed = wide * high / (width * height) / (1 << n_borders) / (1 + off_centre) ** 2
+    return float(np.sqrt(high / wide) * (_TOP_EDGE if box[1] == 0 else 1.0) * (1 + _SUBJECT * framed))

@@ -58,7 +58,11 @@ def test_votes_follow_their_formula(upright):
             of_nodes[i] = trust * lasting * mask.mean() / box_share * (size / (size + 300)) ** 2
         expected = sum(of_nodes.values()) / len(of_nodes) ** 0.5 * min(wide / high, high / wide)
         expected *= (colours[box] + 2) ** 0.5 * edges[box] ** 2
-        expected *= (high / wide) ** 0.5 / (3 if y0 == 0 else 1) if upright else 1
+        if upright:
+            n_borders = sum([x0 == 0, y0 == 0, x1 == 200, y1 == 150])
+            off_centre = ((x0 + x1) / 200 - 1) ** 2 + ((y0 + y1) / 150 - 1) ** 2
+            expected *= 1 + 30 * box_share / 2**n_borders / (1 + off_centre) ** 2
+            expected *= (high / wide) ** 0.5 / (3 if y0 == 0 else 1)
         assert votes.weights[box] == pytest.approx(expected, rel=1e-4)
         assert of_nodes[votes.nodes[box]] == pytest.approx(max(of_nodes.values()))
 
