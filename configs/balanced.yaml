@@ -1,57 +1,49 @@
-# Nearly the boxes of `quality` in less time than `fast`: 99 strategies.
+# Nearly the boxes of `quality` in less time than `fast`: 85 strategies.
 # docs/configs.md describes every key.
 
-# The search of `selsearch tune` chose these on PASCAL VOC 2007 train. Each line is one
+# These were chosen on photos and five other kinds of scene; see docs/tuning.md. Each line is one
 # segmentation. Delete lines for fewer boxes; a higher k gives fewer and larger starting regions.
 strategies:
-  - {scale: 0.21, colour_spaces: HSV, sigma: 0.4, neighbours: 4, k: 100, min_region: 12,
-     similarities: [CS, F, S, TS]}
-  - {scale: 0.21, colour_spaces: HSV, sigma: 0.4, neighbours: 4, k: 300, min_region: 12,
-     similarities: [CSF, CTSF, F, S, TS]}
-  - {scale: 0.21, colour_spaces: rgI, sigma: 0.4, neighbours: 4, k: 100, min_region: 12,
-     similarities: [CTSF, F, S, TSF]}
-  - {scale: 0.25, colour_spaces: H, sigma: 0.4, neighbours: 4, k: 100, min_region: 12,
-     similarities: [CSF, F, S, TSF]}
-  - {scale: 0.25, colour_spaces: H, sigma: 0.4, neighbours: 4, k: 300, min_region: 5,
-     similarities: [CS, CTSF, F]}
   - {scale: 0.25, colour_spaces: HSV, sigma: 0.4, neighbours: 4, k: 100, min_region: 5,
-     similarities: [CSF, F, S, TS]}
+     similarities: [F, S]}
   - {scale: 0.25, colour_spaces: HSV, sigma: 0.4, neighbours: 4, k: 300, min_region: 12,
-     similarities: [CSF, S, TS, TSF]}
+     similarities: [CS, CSF, F, S, TS, TSF]}
   - {scale: 0.25, colour_spaces: rgI, sigma: 0.4, neighbours: 4, k: 100, min_region: 12,
-     similarities: [CS, F, S, TS]}
+     similarities: [CS, CSF, F, S, TSF]}
+  - {scale: 0.25, colour_spaces: rgI, sigma: 0.4, neighbours: 4, k: 300, min_region: 12,
+     similarities: [CS, CSF, F, S, TSF]}
   - {scale: 0.25, colour_spaces: rgb, sigma: 0.4, neighbours: 4, k: 100, min_region: 5,
      similarities: [CS, F, TS, TSF]}
-  - {scale: 0.29, colour_spaces: H, sigma: 0.45, neighbours: 8, k: 100, min_region: 10,
-     similarities: [CSF, F, S, TS, TSF]}
-  - {scale: 0.29, colour_spaces: HSV, sigma: 0.45, neighbours: 4, k: 300, min_region: 10,
-     similarities: [CS, F, S, TSF]}
-  - {scale: 0.29, colour_spaces: I, sigma: 0.45, neighbours: 4, k: 100, min_region: 10,
-     similarities: [CSF, F, S, TSF]}
-  - {scale: 0.29, colour_spaces: Lab, sigma: 0.45, neighbours: 4, k: 100, min_region: 10,
-     similarities: [CF, F, TS, TSF]}
-  - {scale: 0.29, colour_spaces: Lab, sigma: 0.45, neighbours: 4, k: 300, min_region: 10,
-     similarities: [CS, CSF, CTSF, S, TSF]}
-  - {scale: 0.33, colour_spaces: HSV, sigma: 0.45, neighbours: 4, k: 100, min_region: 7,
-     similarities: [F, S]}
-  - {scale: 0.33, colour_spaces: Lab, sigma: 0.45, neighbours: 4, k: 100, min_region: 7,
-     similarities: [CTSF, F, S, TS]}
-  - {scale: 0.33, colour_spaces: Lab, sigma: 0.45, neighbours: 4, k: 300, min_region: 7,
-     similarities: [CS, CSF, F, S]}
-  - {scale: 0.33, colour_spaces: rgI, sigma: 0.45, neighbours: 4, k: 100, min_region: 7,
-     similarities: [CS, F, S, TS]}
-  - {scale: 0.33, colour_spaces: rgI, sigma: 0.45, neighbours: 4, k: 300, min_region: 18,
-     similarities: [CF, CS, S, TS]}
-  - {scale: 0.33, colour_spaces: rgb, sigma: 0.45, neighbours: 4, k: 100, min_region: 7,
+  - {scale: 0.29, colour_spaces: H, sigma: 0.4, neighbours: 4, k: 100, min_region: 12,
      similarities: [CS, CSF, F, S, TS, TSF]}
-  - {scale: 0.38, colour_spaces: HSV, sigma: 0.45, neighbours: 4, k: 100, min_region: 18,
-     similarities: [CF, CTSF, F]}
-  - {scale: 0.38, colour_spaces: HSV, sigma: 0.45, neighbours: 4, k: 300, min_region: 18,
-     similarities: [CSF, CTSF, F, S, TS]}
-  - {scale: 0.38, colour_spaces: I, sigma: 0.45, neighbours: 4, k: 100, min_region: 18,
+  - {scale: 0.29, colour_spaces: H, sigma: 0.4, neighbours: 4, k: 300, min_region: 5,
      similarities: [CSF, F, S, TS]}
-  - {scale: 0.5, colour_spaces: I, sigma: 0.5, neighbours: 4, k: 100, min_region: 18,
-     similarities: [CSF, CTSF, F, S, TS]}
+  - {scale: 0.29, colour_spaces: HSV, sigma: 0.4, neighbours: 4, k: 100, min_region: 12,
+     similarities: [CTSF, F, S, TS]}
+  - {scale: 0.29, colour_spaces: HSV, sigma: 0.4, neighbours: 4, k: 300, min_region: 12,
+     similarities: [CS, CSF, F, S, TS, TSF]}
+  - {scale: 0.29, colour_spaces: I, sigma: 0.4, neighbours: 4, k: 100, min_region: 12,
+     similarities: [CSF, F, S, TS, TSF]}
+  - {scale: 0.33, colour_spaces: HSV, sigma: 0.4, neighbours: 4, k: 100, min_region: 12,
+     similarities: [CS, CSF, F, S, TSF]}
+  - {scale: 0.33, colour_spaces: HSV, sigma: 0.4, neighbours: 4, k: 300, min_region: 5,
+     similarities: [CS, CSF, F, S, TSF]}
+  - {scale: 0.33, colour_spaces: Lab, sigma: 0.4, neighbours: 4, k: 100, min_region: 12,
+     similarities: [CS, CSF, F, S, TS, TSF]}
+  - {scale: 0.33, colour_spaces: Lab, sigma: 0.4, neighbours: 4, k: 300, min_region: 5,
+     similarities: [CS, F, S, TS, TSF]}
+  - {scale: 0.38, colour_spaces: I, sigma: 0.4, neighbours: 4, k: 100, min_region: 12,
+     similarities: [CSF, F, S, TS]}
+  - {scale: 0.38, colour_spaces: I, sigma: 0.4, neighbours: 4, k: 300, min_region: 5,
+     similarities: [CS, F, S, TSF]}
+  - {scale: 0.5, colour_spaces: HSV, sigma: 0.45, neighbours: 4, k: 100, min_region: 18,
+     similarities: [F, S]}
+  - {scale: 0.5, colour_spaces: HSV, sigma: 0.45, neighbours: 4, k: 300, min_region: 6,
+     similarities: [F, S]}
+  - {scale: 0.5, colour_spaces: I, sigma: 0.45, neighbours: 4, k: 100, min_region: 8,
+     similarities: [F, S]}
+  - {scale: 0.58, colour_spaces: I, sigma: 0.45, neighbours: 4, k: 100, min_region: 8,
+     similarities: [CSF, F, S]}
 
 # These search each tile, with --object-size or --full-resolution.
 tile_strategies:
@@ -64,8 +56,8 @@ tile_strategies:
   - {scale: 0.71, colour_spaces: I, sigma: 0.4, neighbours: 4, k: [100, 300], min_region: 10,
      similarities: [F, TSF]}
 
-min_side: 8  # pixels; raise it to keep only large boxes
-max_megapixels: 0.41  # larger images are first reduced to this area; null for full resolution
+min_side: 4  # pixels; raise it to keep only large boxes
+max_megapixels: 0.5  # larger images are first reduced to this area; null for full resolution
 rank: consensus  # paper, consensus or learned
-top: 7000  # keep only this many boxes an image; null for all
+top: 8000  # keep only this many boxes per image; null for all
 top_grows: true  # with tiles, `top` is per 0.41 searched megapixels

@@ -69,8 +69,9 @@ def propose(
     height, width = rgb.shape[:2]
     regions_held = held_as(config.regions, found_regions, width, height)
     return Proposals(
-        ranked.boxes, ranked.scores, width, height, config, regions_held, frames=decoded.frames
-    )
+        ranked.boxes, ranked.scores, width, height, config, regions_held,
+        confidence=ranked.confidence, frames=decoded.frames,
+    )  # fmt: skip
 
 
 def warm_up(config: Config) -> Proposals:

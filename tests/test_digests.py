@@ -13,20 +13,20 @@ from selsearch_cli.search import ALGORITHM_VERSION
 PINNED_VERSION = 2
 DIGESTS = {
     ("single", "paper"): "4ccbec2a650271f2",
-    ("single", "consensus"): "552ce96ae75e8475",
-    ("single", "learned"): "8b503f4ea4ab79cd",
+    ("single", "consensus"): "64eee0f0690a2db1",
+    ("single", "learned"): "ae637c171d426147",
     ("fast", "paper"): "19df465a22bd221c",
-    ("fast", "consensus"): "a767022ffa6fed37",
-    ("fast", "learned"): "b636366c15c19e75",
+    ("fast", "consensus"): "e1667eb1f08b479a",
+    ("fast", "learned"): "780db57d310433c3",
     ("quality", "paper"): "3f72a57f954c05d8",
-    ("quality", "consensus"): "c13af500100b6249",
-    ("quality", "learned"): "b3249b02a5568c4a",
-    ("turbo", "paper"): "aeaa636ab97029ca",
-    ("turbo", "consensus"): "f12e3f4101d319fe",
-    ("turbo", "learned"): "3f4baf4086b8a40f",
-    ("balanced", "paper"): "fe70333cf6bacdf5",
-    ("balanced", "consensus"): "8ad5cbb454e55de2",
-    ("balanced", "learned"): "4b50f099f4dce8f1",
+    ("quality", "consensus"): "765329cb31c52c50",
+    ("quality", "learned"): "b3107cfaaf2e08ec",
+    ("turbo", "paper"): "39158a329c1f008d",
+    ("turbo", "consensus"): "12177b42041992d5",
+    ("turbo", "learned"): "7769283e19f74294",
+    ("balanced", "paper"): "88ae63dc43d1e069",
+    ("balanced", "consensus"): "456ffdd8ed5a5e97",
+    ("balanced", "learned"): "be8519045c7bede9",
 }
 # The learned order takes logarithms, whose last bit can differ between CPU types. That can swap
 # two late boxes, so only its first ones are pinned.

@@ -16,5 +16,6 @@ strategies:
   - {<<: *coarsest, scale: 0.65, sigma: 0.6, min_region: 20}
   - {<<: *coarsest, scale: 1, sigma: 0.7, min_region: 30}
 
-min_side: 8
+min_side: 4
+max_megapixels: 0.5
 rank: consensus

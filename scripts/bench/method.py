@@ -1,7 +1,8 @@
 """One method of `search.py`, in a process of its own and, for a peer, another environment.
 
 For each line on standard input, it searches the RGB array in that .npy file, replaces the array
-with its boxes, and prints the CPU seconds and the process's peak memory in MB.
+with rows of a box and its confidence (or NaN), and prints the CPU seconds and the process's peak
+memory in MB.
 """
 
 import re
@@ -47,7 +48,8 @@ def pypi(rgb):
 def selsearch(rgb, preset, rank=None):
     from selsearch_cli import propose
 
-    return propose(rgb, preset, rank=rank).boxes
+    found = propose(rgb, preset, rank=rank)
+    return found.boxes, found.confidence
 
 
 if __name__ == "__main__":
@@ -58,6 +60,10 @@ if __name__ == "__main__":
         started = time.process_time()
         result = methods[sys.argv[1]](image, *sys.argv[2:])
         seconds = time.process_time() - started
-        np.save(line.strip(), np.reshape(result, (-1, 4)))
+        boxes, confidence = result if isinstance(result, tuple) else (result, None)
+        table = np.full((len(boxes), 5), np.nan)
+        table[:, :4] = np.reshape(boxes, (-1, 4))
+        table[:, 4] = np.nan if confidence is None else confidence
+        np.save(line.strip(), table)
         peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
         print(seconds, int(peak) / 1000, flush=True)

@@ -14,13 +14,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.stats import mannwhitneyu
 
-from selsearch_cli.annotations.coco import CocoAnnotations
+from selsearch_cli import list_images, load_config, open_annotations
 from selsearch_cli.annotations.examples import all_examples
-from selsearch_cli.annotations.voc import VocAnnotations
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.evaluation.metrics import average_recall, best_of_first, mabo
-from selsearch_cli.images import read_image
+from selsearch_cli.search.scaling import working_size
 
 # Each of ours, and the OpenCV mode that it is compared with.
 OURS = {
@@ -33,59 +33,77 @@ OURS = {
     "balanced learned": "quality",
 }
 PEERS = ["OpenCV single", "OpenCV fast", "OpenCV quality", "dlib", "selectivesearch"]
+SCENE_PEERS = ["OpenCV fast", "OpenCV quality", "dlib"]
 TURN = 10
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
-VOC_NAMES_IN_COCO = {
-    "airplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
-    "dining table", "dog", "horse", "motorcycle", "person", "potted plant", "sheep", "couch",
-    "train", "tv",
-}  # fmt: skip
+SCENES = ["aircraft", "cars", "nuclei", "signs", "blood"]
+# The shipped model of the learned order was trained without the labels of these COCO classes.
+UNSEEN = (Path(__file__).parents[1] / "reproduce" / "unseen_classes.txt").read_text().splitlines()
+FIRST = 10  # The confidence is judged on this many boxes of each image.
 
 
 class Method:
     def __init__(self, name, python, scratch):
         script = Path(__file__).with_name("method.py")
         self.name, self.file = name, scratch / "exchange.npy"
+        # Peers need minutes for a large scene, so they get it at the size that we search.
+        self.megapixels = load_config().max_megapixels if name in PEERS else None
         self.process = subprocess.Popen(
             [python, script, *name.split()],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | ONE_THREAD,
         )  # fmt: skip
-        self.seconds, self.counts, self.best = [], [], []
+        self.seconds, self.counts, self.best, self.confidence, self.hits = [], [], [], [], []
 
     def search(self, rgb):
-        np.save(self.file, rgb)
+        size = working_size(*rgb.shape[1::-1], self.megapixels)
+        np.save(self.file, cv2.resize(rgb, size, interpolation=cv2.INTER_AREA))
         print(self.file, file=self.process.stdin, flush=True)
         seconds, self.memory = map(float, self.process.stdout.readline().split())
-        return seconds, np.load(self.file)
+        boxes, confidence = np.hsplit(np.load(self.file), [4])
+        return seconds, boxes * (rgb.shape[1::-1] * 2) / (size * 2), confidence.ravel()
 
     def measure(self, rgb, objects):
-        seconds, boxes = self.search(rgb)
+        seconds, boxes, confidence = self.search(rgb)
+        table = overlaps(objects, boxes)
         self.seconds.append(seconds)
         self.counts.append(len(boxes))
-        self.best.append(best_of_first(overlaps(objects, boxes), (100, 1000, 10**9)))
+        self.best.append(best_of_first(table, (100, 1000, 10**9)))
+        self.confidence.extend(confidence[:FIRST])
+        self.hits.extend(table[:, :FIRST].max(axis=0, initial=0) >= 0.5)
+
+    def auc(self):
+        """The chance that a hit has more confidence than a miss, over all images' first boxes."""
+        confidence, hits = np.array(self.confidence), np.array(self.hits)
+        if np.isnan(confidence).any() or hits.all() or not hits.any():
+            return np.nan
+        wins = mannwhitneyu(confidence[hits], confidence[~hits]).statistic
+        return wins / hits.sum() / (~hits).sum()
 
 
 def samples(name, data, limit):
     """Each image's pixels, and the boxes, classes and areas of the objects that count."""
     if name == "coco":
-        dataset = CocoAnnotations(data / "coco" / "instances_val.json")
-        paths = [data / "coco" / "val" / file for file in dataset.names]
+        images = list_images([data / "coco" / "val"])
+        annotations = open_annotations(coco=data / "coco" / "instances_val.json")
+    elif name in SCENES:
+        images = list_images([data / "scenes" / name / "images"])
+        annotations = open_annotations(coco=data / "scenes" / name / "instances.json")
     else:
-        dataset = VocAnnotations(data / "VOC2007", "val")
-        paths = list(map(str, all_examples(None, dataset)))
-    for path, image in list(zip(paths, dataset, strict=True))[:limit]:
-        rgb, kept = read_image(path).pixels, ~image.ignored
-        boxes = image.boxes[kept]
+        images, annotations = None, open_annotations(voc=data / "VOC2007", split="val")
+    for example in all_examples(images, annotations)[:limit]:
+        rgb, objects = example.pixels(), example.objects.counted()
+        boxes = objects.boxes
         if name == "thumbnails":
             boxes = boxes * 128 / (rgb.shape[1::-1] * 2)
             rgb = cv2.resize(rgb, (128, 128), interpolation=cv2.INTER_AREA)
-        yield rgb, boxes, np.array(image.classes, str)[kept], image.areas[kept]
+        yield rgb, boxes, np.array(objects.classes, str), objects.areas
 
 
 def benchmark(name, options, scratch):
-    methods = {one: Method(f"selsearch {one}", sys.executable, scratch) for one in OURS}
+    methods = {one: Method(f"selsearch {one}", sys.executable, scratch) for one in options.ours}
     if options.peers:
-        methods |= {one: Method(one, options.peers, scratch) for one in PEERS}
+        peers = SCENE_PEERS if name in SCENES else PEERS
+        methods |= {one: Method(one, options.peers, scratch) for one in peers}
     classes, areas = [], []
     remaining = samples(name, options.data, options.images)
     while turn := list(islice(remaining, TURN)):
@@ -98,45 +116,63 @@ def benchmark(name, options, scratch):
         areas += [sample[3] for sample in turn]
     for method in methods.values():
         method.process.communicate()
-    print(f"\n{name}: {len(classes)} images\n")
-    return table(name, methods, np.concatenate(classes), np.concatenate(areas))
-
-
-def table(name, methods, classes, areas):
+    classes, areas = np.concatenate(classes), np.concatenate(areas)
     subsets = {}
     if name == "coco":
-        unseen = ~np.isin(classes, list(VOC_NAMES_IN_COCO))
-        subsets = {"AR, small": (areas < 32**2, 2), "AR@1000, small": (areas < 32**2, 1)}
-        subsets |= {"AR@100, not in VOC": (unseen, 0), "AR@1000, not in VOC": (unseen, 1)}
-    headings = ["Method", "ms", "× OpenCV", "MB", "Boxes", "MABO", "AR@100", "AR@1000", *subsets]
-    print("| " + " | ".join(headings) + " |\n" + "|---" * len(headings) + "|")
-    points = {}
-    for key, method in methods.items():
-        best, seconds = np.concatenate(method.best), np.mean(method.seconds)
-        peer = methods.get(f"OpenCV {OURS.get(key)}")
-        ratio = f"{np.mean(peer.seconds) / seconds:.1f} ({OURS[key]})" if peer else ""
-        scores = [mabo(best[:, 2], classes), average_recall(best[:, 0]), average_recall(best[:, 1])]
-        scores += [average_recall(best[rows, column]) for rows, column in subsets.values()]
-        cells = [method.name, f"{1000 * seconds:,.1f}", ratio, f"{method.memory:.0f}"]
-        cells += [f"{np.mean(method.counts):,.0f}", *(f"{score:.3f}" for score in scores)]
-        print("| " + " | ".join(cells) + " |", flush=True)
-        points[key] = (1000 * seconds, scores[0], scores[1])
-    return points
+        small, unseen = areas < 32**2, np.isin(classes, UNSEEN)
+        subsets = {"AR, small": (small, 2), "AR@1000, small": (small, 1)}
+        subsets |= {"AR@100, unseen": (unseen, 0), "AR@1000, unseen": (unseen, 1)}
+    return {key: figures(key, methods, classes, subsets) for key in methods}
 
 
-def plot(points, path):
+def figures(key, methods, classes, subsets):
+    method, peer = methods[key], methods.get(f"OpenCV {OURS.get(key)}")
+    best, seconds = np.concatenate(method.best), np.mean(method.seconds)
+    return {
+        "ms": 1000 * seconds,
+        "× OpenCV": np.mean(peer.seconds) / seconds if peer else np.nan,
+        "MB": method.memory,
+        "Boxes": np.mean(method.counts),
+        "MABO": mabo(best[:, 2], classes),
+        "AR@100": average_recall(best[:, 0]),
+        "AR@1000": average_recall(best[:, 1]),
+        "AUC": method.auc(),
+        **{name: average_recall(best[rows, column]) for name, (rows, column) in subsets.items()},
+    }
+
+
+def print_table(title, rows):
+    headings = ["Method", *next(iter(rows.values()))]
+    print(
+        f"\n{title}\n\n| " + " | ".join(headings) + " |\n|---" + "|--:" * (len(headings) - 1) + "|"
+    )
+    for key, row in rows.items():
+        formats = {"ms": "{:,.1f}", "MB": "{:.0f}", "Boxes": "{:,.0f}"}
+        formats["× OpenCV"] = f"{{:.1f}} ({OURS.get(key)})"
+        cells = ["" if np.isnan(v) else formats.get(k, "{:.3f}").format(v) for k, v in row.items()]
+        print(f"| {key} | " + " | ".join(cells) + " |", flush=True)
+
+
+def mean_of(tables):
+    return {
+        key: {heading: np.mean([table[key][heading] for table in tables]) for heading in row}
+        for key, row in tables[0].items()
+    }
+
+
+def plot(rows, path):
     figure = Figure((11, 4.4), layout="constrained")
-    for axes, column, label in zip(figure.subplots(1, 2), (1, 2), ("MABO", "AR@100"), strict=True):
-        for name, point in points.items():
+    for axes, label in zip(figure.subplots(1, 2), ("MABO", "AR@100"), strict=True):
+        for name, row in rows.items():
             if name != "balanced paper":
-                axes.scatter(point[0], point[column], c="C0" if name in OURS else "C1")
+                axes.scatter(row["ms"], row[label], c="C0" if name in OURS else "C1")
                 left = name == "balanced" or (name, label) == ("OpenCV single", "AR@100")
                 axes.annotate(
-                    name.removeprefix("balanced "), (point[0], point[column]),
+                    name.removeprefix("balanced "), (row["ms"], row[label]),
                     (-6 if left else 6, -3),
                     textcoords="offset points", ha="right" if left else "left", fontsize=9,
                 )  # fmt: skip
-        axes.set(xscale="log", xlim=(2, 20_000), xlabel="ms an image, one core", ylabel=label)
+        axes.set(xscale="log", xlim=(2, 20_000), xlabel="ms per image, one core", ylabel=label)
         axes.grid(alpha=0.3)
     figure.suptitle("selsearch (blue) and other implementations (orange) on VOC 2007 val")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -145,14 +181,19 @@ def plot(points, path):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds VOC2007/ and coco/")
+    parser.add_argument("data", type=Path, help="holds VOC2007/, coco/ and scenes/")
     parser.add_argument("--peers", help="a Python with OpenCV contrib, dlib and selectivesearch")
-    parser.add_argument("--sets", nargs="+", default=["voc", "coco", "thumbnails"])
+    parser.add_argument("--sets", nargs="+", default=["voc", "coco", "thumbnails", *SCENES])
+    parser.add_argument("--ours", nargs="+", default=list(OURS), choices=OURS)
     parser.add_argument("--images", type=int, help="at most this many of each set")
     parser.add_argument("--plot", type=Path, default=Path("out/speed.png"))
     arguments = parser.parse_args()
+    tables = {}
     with tempfile.TemporaryDirectory() as folder:
         for set_name in arguments.sets:
-            measured = benchmark(set_name, arguments, Path(folder))
-            if set_name == "voc":
-                plot(measured, arguments.plot)
+            tables[set_name] = benchmark(set_name, arguments, Path(folder))
+            print_table(set_name, tables[set_name])
+    if set(SCENES) <= set(tables):
+        print_table("Mean of the scenes", mean_of([tables[scene] for scene in SCENES]))
+    if "voc" in tables:
+        plot(tables["voc"], arguments.plot)

@@ -13,10 +13,14 @@ from selsearch_cli.search.trees import Tree
 
 
 class Ranked(NamedTuple):
-    """What an order returns: (n, 4) int32 `boxes`, and each one's hierarchy and node, (n, 2)."""
+    """What an order returns: (n, 4) int32 `boxes`, and each one's hierarchy and node, (n, 2).
+
+    `confidence`, (n,) from 0 to 1, is None if the order has none.
+    """
 
     boxes: Array
     nodes: Array
+    confidence: Array | None = None
 
     @property
     def scores(self) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 
 from selsearch_cli.config import Config
 from selsearch_cli.ranking.candidates import Candidates, Ranked
+from selsearch_cli.ranking.confidence import confidence_of, vote_odds
 from selsearch_cli.ranking.cover import by_weight, greedy_cover, index_boxes
 from selsearch_cli.ranking.votes import count_votes
 from selsearch_cli.search.forest import Forest
@@ -21,6 +22,12 @@ def consensus_order(forest: Forest, candidates: Candidates, config: Config) -> R
     shortlist, n_picks = order[:_SHORTLIST], min(config.top or _MAX_PICKS, _MAX_PICKS)
     index = index_boxes(candidates.boxes.take(shortlist, axis=0), _IOU_FLOOR)
     # The square root keeps a few strong votes from drawing all the first picks.
-    first = greedy_cover(index, np.sqrt(votes.weights[shortlist]), n_picks)
-    order = np.concatenate([shortlist[first], np.delete(order, first)])
-    return candidates.ranked(votes.nodes[order[: config.top]])
+    weights = np.sqrt(votes.weights)
+    cover = greedy_cover(index, weights[shortlist], n_picks)
+    order = np.concatenate([shortlist[cover.picks], np.delete(order, cover.picks)])[: config.top]
+    # A box that is not on the shortlist has only its own support.
+    support = weights * ((1 - _IOU_FLOOR) / (weights[shortlist].sum() or 1))
+    support[shortlist] = cover.support
+    ranked, contrasts = candidates.ranked(votes.nodes[order]), votes.contrasts[order]
+    odds = vote_odds(ranked.boxes, support[order], contrasts, *forest.size)
+    return ranked._replace(confidence=confidence_of(forest, ranked.boxes, odds, contrasts))

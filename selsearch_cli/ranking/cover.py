@@ -46,6 +46,16 @@ class BoxIndex(NamedTuple):
         return padded
 
 
+class Cover(NamedTuple):
+    """The original indices of the `picks`, in order, and the `support` of every box, (n,).
+
+    That is the share of all weight that the box would cover alone, so it ignores the picks.
+    """
+
+    picks: Array
+    support: Array
+
+
 def by_weight(weights: Array) -> Array:
     """Indices by falling weight, compared as float32. Ties keep their order."""
     return _argsort(-weights.astype(np.float32).view(np.int32).astype(np.int64))
@@ -57,12 +67,13 @@ def index_boxes(boxes: Array, floor: float) -> BoxIndex:
     return BoxIndex(indices, *_pack(boxes, indices, np.float32(floor)), np.float32(floor))
 
 
-def greedy_cover(index: BoxIndex, weights: Array, limit: int | None) -> Array:
-    """The original indices of the first `limit` boxes. `weights`, (n,), are in original order."""
+def greedy_cover(index: BoxIndex, weights: Array, limit: int | None) -> Cover:
+    """Pick `limit` of the indexed boxes. `weights`, (n,), are in their original order."""
     scaled = index.arranged(weights * (_TOTAL_WEIGHT / (weights.sum() or 1)))
     order = np.empty(min(limit or len(weights), len(weights)), np.int64)
-    _lazy_greedy(index, scaled, order)
-    return index.indices[order]
+    support = np.empty(len(weights))
+    _lazy_greedy(index, scaled, order, support)
+    return Cover(index.indices[order], support)
 
 
 def _argsort(keys: Array) -> Array:
@@ -139,13 +150,14 @@ def _meeting_blocks(
 
 
 @kernel
-def _lazy_greedy(index: BoxIndex, weights: Array, order: Array) -> None:
+def _lazy_greedy(index: BoxIndex, weights: Array, order: Array, support: Array) -> None:
     """Gains only fall, so a stale one is an upper bound. The boxes wait in a bucket queue."""
     covered = np.full(len(weights), index.floor, np.float32)
     blocks, ends = index.blocks.copy(), index.starts[1:].copy()
     heads, following = np.full(_N_BUCKETS, -1, np.int32), np.empty(len(ends), np.int32)
     for i in range(len(ends)):
-        bucket = _bucket(_gain(index, i, blocks, ends, weights, covered))
+        gain = _gain(index, i, blocks, ends, weights, covered)
+        support[index.indices[i]], bucket = gain / _TOTAL_WEIGHT, _bucket(gain)
         following[i], heads[bucket] = heads[bucket], i
     n_placed, best = 0, _N_BUCKETS - 1
     while n_placed < len(order):

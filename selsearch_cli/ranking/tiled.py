@@ -116,7 +116,7 @@ def _one_order(
             weights = weights * _size_prior(boxes[: len(weights)], weights, config.object_size)
         n_picks = math.ceil(_PICKED_SHARE * n_listed)
         index = index_boxes(boxes[: len(weights)], _IOU_FLOOR)
-        first = greedy_cover(index, weights, min(top or n_picks, n_picks))
+        first = greedy_cover(index, weights, min(top or n_picks, n_picks)).picks
         order = np.concatenate([first, np.delete(order, first)])
     return Ranked(boxes.take(order[:top], axis=0), nodes.take(order[:top], axis=0))
 

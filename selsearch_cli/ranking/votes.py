@@ -12,17 +12,18 @@ from selsearch_cli.ranking.candidates import Candidates
 from selsearch_cli.ranking.contrast import box_contrasts
 from selsearch_cli.search.forest import Forest
 
-_FEW_PIXELS = 300  # A region of this many searched pixels gets a quarter of its vote.
-_FLAT_COLOUR = 2  # It is added to the colour contrast, so that no vote is zero.
-_TOP_EDGE = 1 / 3
+_FEW_PIXELS = 200  # A region of this many searched pixels gets a quarter of its vote.
+FLAT_COLOUR = 2  # It is added to the colour contrast, so that no vote is zero.
+_TOP_EDGE = 1 / 3  # Boxes on the top edge of a photo are mostly sky, wall or ceiling.
 _SUBJECT = 30
 
 
 class Votes(NamedTuple):
-    """For each candidate box, its float64 `weights` and the index of its strongest node."""
+    """Per candidate box: its vote, the index of its strongest node, and its colour contrast."""
 
     weights: Array
     nodes: Array
+    contrasts: Array
 
 
 def count_votes(
@@ -42,11 +43,11 @@ def count_votes(
     # Hierarchies with coarse starting regions and many similarity measures are the most reliable.
     trust = pixels.max() / n_leaves * n_measures
     shares = np.concatenate([tree.shares for tree in forest.trees])
-    n_boxes = len(candidates.boxes)
-    votes, counts = Votes(np.zeros(n_boxes), np.zeros(n_boxes, np.int64)), np.zeros(n_boxes)
-    _sum_nodes(candidates, shares, pixels, trust, votes, counts)
     colours, edges = box_contrasts(forest, candidates.boxes)
-    _weigh_boxes(candidates.boxes, *forest.size, upright, counts, colours, edges, votes.weights)
+    weights, counts = np.zeros((2, len(candidates.boxes)))
+    votes = Votes(weights, np.zeros(len(weights), np.int64), colours)
+    _sum_nodes(candidates, shares, pixels, trust, votes, counts)
+    _weigh_boxes(candidates.boxes, *forest.size, upright, counts, colours, edges, weights)
     return votes
 
 
@@ -59,9 +60,8 @@ def _sum_nodes(
         tree, box = candidates.nodes[i, 0], candidates.box_of[i]
         share = raw(shares)[candidates.rows[i]]
         size = share * raw(pixels)[tree]
-        vote = (
-            raw(trust)[tree] * share / candidates.positions[i] * (size / (size + _FEW_PIXELS)) ** 2
-        )
+        resolved = size / (size + _FEW_PIXELS)
+        vote = raw(trust)[tree] * share / candidates.positions[i] * resolved**2
         raw(votes.weights)[box] += vote
         raw(counts)[box] += 1
         raw(votes.nodes)[box] = i if vote > raw(strongest)[box] else raw(votes.nodes)[box]
@@ -80,16 +80,18 @@ def _weigh_boxes(
         # Over that again, 1 / position becomes how long it lasts for a region of its size.
         weight = weights[i] * (width * height / (wide * high)) ** 2
         # Equal boxes mostly come from one segmentation, so they are not independent votes.
-        weight *= np.sqrt((colours[i] + _FLAT_COLOUR) / counts[i]) * edges[i] ** 2
+        weight *= np.sqrt((colours[i] + FLAT_COLOUR) / counts[i]) * edges[i] ** 2
         weight *= min(wide, high) / max(wide, high)
-        weights[i] = weight * (_photo_prior(box, width, height) if upright else 1.0)
+        if upright:
+            weight *= np.sqrt(high / wide) * (_TOP_EDGE if box[1] == 0 else 1.0)
+            weight *= subject_prior(box, width, height)
+        weights[i] = weight
 
 
 @step
-def _photo_prior(box: Array, width: int, height: int) -> float:
-    """Things stand upright, the top edge is mostly sky or wall, and a subject is framed."""
-    wide, high = np.float64(box[2] - box[0]), np.float64(box[3] - box[1])
+def subject_prior(box: Array, width: int, height: int) -> float:
+    """From 1 up, the more a box is large, central and clear of the image's borders."""
+    share = np.float64(box[2] - box[0]) * (box[3] - box[1]) / (width * height)
     n_borders = (box[0] == 0) + (box[1] == 0) + (box[2] == width) + (box[3] == height)
     off_centre = ((box[0] + box[2]) / width - 1) ** 2 + ((box[1] + box[3]) / height - 1) ** 2
-    framed = wide * high / (width * height) / (1 << n_borders) / (1 + off_centre) ** 2
-    return float(np.sqrt(high / wide) * (_TOP_EDGE if box[1] == 0 else 1.0) * (1 + _SUBJECT * framed))
+    return float(1 + _SUBJECT * share / (1 << n_borders) / (1 + off_centre) ** 2)

@@ -26,7 +26,7 @@ def test_the_index_leaves_most_blocks_out():
 def test_each_next_box_adds_nearly_the_most_cover(seed):
     boxes, weights = random_boxes(seed, 300), np.random.default_rng(seed).random(300) ** 3
     cover = np.maximum(overlaps(boxes, boxes) - 0.5, 0)
-    order = greedy_cover(index_boxes(boxes, 0.5), weights, None)
+    order = greedy_cover(index_boxes(boxes, 0.5), weights, None).picks
     assert sorted(order) == list(range(300))
     covered = np.zeros(300)
     for chosen in order:
@@ -38,15 +38,22 @@ def test_each_next_box_adds_nearly_the_most_cover(seed):
 def test_a_cluster_gives_its_centre_and_then_waits():
     cluster = [[10 + shift, 10, 50 + shift, 50] for shift in (-3, -2, 0, 2, 3)]
     boxes = np.array([*cluster, [70, 70, 90, 90]], np.int32)
-    assert greedy_cover(index_boxes(boxes, 0.6), np.ones(6), 2).tolist() == [2, 5]
+    assert greedy_cover(index_boxes(boxes, 0.6), np.ones(6), 2).picks.tolist() == [2, 5]
 
 
 @pytest.mark.parametrize("count", [0, 40])
 def test_boxes_without_weight_are_all_placed(count):
-    order = greedy_cover(index_boxes(random_boxes(0, count), 0.5), np.zeros(count), None)
+    order = greedy_cover(index_boxes(random_boxes(0, count), 0.5), np.zeros(count), None).picks
     assert sorted(order) == list(range(count))
 
 
 def test_equal_weights_keep_their_order():
     weights = np.random.default_rng(0).integers(0, 9, 500) / 4
     assert np.array_equal(by_weight(weights), np.argsort(-weights, kind="stable"))
+
+
+def test_support_is_what_a_box_would_cover_alone():
+    boxes, weights = random_boxes(0, 300), np.random.default_rng(0).random(300)
+    expected = np.maximum(overlaps(boxes, boxes) - 0.5, 0) @ weights / weights.sum()
+    support = greedy_cover(index_boxes(boxes, 0.5), weights, 1).support
+    np.testing.assert_allclose(support, expected, atol=1e-7)

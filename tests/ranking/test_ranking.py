@@ -41,7 +41,7 @@ def test_distinct_boxes_keep_their_order():
 
 def test_position_votes_follow_their_formula(forest):
     candidates = gather(forest.trees, 200, 150, load_config("turbo"))
-    votes = position_votes(forest, candidates)
+    votes, strongest = position_votes(forest, candidates)
     for box in range(0, len(candidates.boxes), 11):
         x0, y0, x1, y1 = candidates.boxes[box].tolist()
         of_nodes = {}
@@ -55,8 +55,8 @@ def test_position_votes_follow_their_formula(forest):
         prior *= min(1, 3 * (x1 - x0) / (y1 - y0), 3 * (y1 - y0) / (x1 - x0)) ** 2
         prior /= 1 + ((x0 + x1) / 200 - 1) ** 2 + ((y0 + y1) / 150 - 1) ** 2
         expected = sum(of_nodes.values()) / len(of_nodes) ** 0.5 * prior
-        assert votes.weights[box] == pytest.approx(expected, rel=1e-4)
-        assert of_nodes[votes.nodes[box]] == pytest.approx(max(of_nodes.values()))
+        assert votes[box] == pytest.approx(expected, rel=1e-4)
+        assert of_nodes[strongest[box]] == pytest.approx(max(of_nodes.values()))
 
 
 def test_consensus_reorders_the_candidates_and_ignores_the_seed():

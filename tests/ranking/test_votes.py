@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 import pytest
+from plain_masks import leaves_under
 from scenes import random_boxes, scene
 
 from selsearch_cli import load_config, propose
@@ -51,11 +52,11 @@ def test_votes_follow_their_formula(upright):
         for i in np.flatnonzero(candidates.box_of == box):
             tree, node = candidates.nodes[i]
             hierarchy = forest.trees[tree].hierarchy
-            mask = hierarchy.leaves_under(node)[forest.labels[hierarchy.segmentation]]
+            mask = leaves_under(hierarchy, node)[forest.labels[hierarchy.segmentation]]
             n, size = hierarchy.n_leaves, mask.sum()
             trust = len(config.hierarchies[tree].similarity) * forest.finest[..., 0].size / n
             lasting = 1 / (min(2 * n - 1 - node, n) * box_share)
-            of_nodes[i] = trust * lasting * mask.mean() / box_share * (size / (size + 300)) ** 2
+            of_nodes[i] = trust * lasting * mask.mean() / box_share * (size / (size + 200)) ** 2
         expected = sum(of_nodes.values()) / len(of_nodes) ** 0.5 * min(wide / high, high / wide)
         expected *= (colours[box] + 2) ** 0.5 * edges[box] ** 2
         if upright:

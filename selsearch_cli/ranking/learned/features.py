@@ -13,7 +13,6 @@ from selsearch_cli.ranking.candidates import Candidates
 from selsearch_cli.ranking.cover import BLOCK, BoxIndex, index_boxes, indexed_box, iou
 from selsearch_cli.ranking.learned.evidence import N_MAPS, evidence_maps
 from selsearch_cli.ranking.learned.network import ACTIVATION_STEPS
-from selsearch_cli.ranking.votes import Votes
 from selsearch_cli.search.forest import Forest
 
 # Zones are rectangles in units of the box: strips along each side, then a 3 × 3 grid inside.
@@ -33,20 +32,21 @@ N_FEATURES = _N_SCALARS + len(_ZONES) * N_MAPS
 
 
 def box_features(
-    forest: Forest, candidates: Candidates, votes: Votes, chosen: Array
+    forest: Forest, candidates: Candidates, votes: Array, strongest: Array, chosen: Array
 ) -> tuple[Array, Array]:
     """The (n, N_FEATURES) int8 features of n chosen candidates, which are each other's context,
     and the one of them, (n,), that is the logarithm of how many neighbours a box has.
 
+    `votes` and `strongest` are those of `position_votes`, or their like for a tile.
     The constants in this file only bring each number into the range of an int8, ±4.
     """
     boxes = candidates.boxes.take(chosen, axis=0)
-    weights = votes.weights[chosen] / votes.weights[chosen].sum()
+    weights = votes[chosen] / votes[chosen].sum()
     support, log_neighbours, shifts = _agreement(boxes, weights)
     scalars = np.vstack(
         [
             _geometry(*_framed(boxes, forest)),
-            _lineage(forest, candidates, votes.nodes[chosen], boxes),
+            _lineage(forest, candidates, strongest[chosen], boxes),
             *(support, log_neighbours, shifts),
             np.log(np.bincount(candidates.box_of)[chosen]),
             np.log(weights) / 3 + 3,

@@ -39,13 +39,12 @@ class Shortlist(NamedTuple):
 
 def shortlist(forest: Forest, config: Config, candidates: Candidates | None = None) -> Shortlist:
     candidates = candidates or gather(forest.trees, *forest.size, config)
-    votes = position_votes(forest, candidates)
+    votes = count_votes(forest, candidates, config)
     order = by_weight(votes.weights)
-    nodes = count_votes(forest, candidates, config).nodes
-    ranked, chosen = candidates.ranked(nodes[order]), order[:SHORTLIST]
+    ranked, chosen = candidates.ranked(votes.nodes[order]), order[:SHORTLIST]
     described = np.empty((0, N_FEATURES), np.int8), np.empty(0)
     if len(chosen):
-        described = box_features(forest, candidates, votes, chosen)
+        described = box_features(forest, candidates, *position_votes(forest, candidates), chosen)
     return Shortlist(ranked, ranked.boxes[:SHORTLIST], votes.weights[chosen], *described)
 
 
@@ -56,7 +55,7 @@ def learned_order(forest: Forest, candidates: Candidates, config: Config) -> Ran
     predictions = split_outputs(network(listed.features))
     sources, regressed, weights = _regress(listed, predictions, forest.size, config)
     n_picks = min(config.top or _MAX_PICKS, _MAX_PICKS)
-    first = greedy_cover(index_boxes(regressed, _IOU_FLOOR), weights, n_picks)
+    first = greedy_cover(index_boxes(regressed, _IOU_FLOOR), weights, n_picks).picks
     boxes, box_of = distinct(np.concatenate([regressed[first], listed.by_votes.boxes]))
     nodes = np.concatenate([listed.by_votes.nodes[sources[first]], listed.by_votes.nodes])
     return Ranked(boxes[: config.top], nodes[_is_first(box_of)][: config.top])

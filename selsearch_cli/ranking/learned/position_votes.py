@@ -1,4 +1,4 @@
-"""A vote for large, central boxes, which is one of the learned order's features."""
+"""A vote for large, central boxes. It is a feature of the learned order, so it must not change."""
 
 import numpy as np
 
@@ -6,17 +6,17 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel
 from selsearch_cli._support.lowlevel import offset, raw
 from selsearch_cli.ranking.candidates import Candidates, lowest_of_each_box
-from selsearch_cli.ranking.votes import Votes
 from selsearch_cli.search.forest import Forest
 
 
-def position_votes(forest: Forest, candidates: Candidates) -> Votes:
+def position_votes(forest: Forest, candidates: Candidates) -> tuple[Array, Array]:
+    """Each candidate box's vote, and the index of its strongest node."""
     shares = np.concatenate([tree.shares for tree in forest.trees])
     n_leaves = np.array([tree.hierarchy.n_leaves for tree in forest.trees])
     of_nodes = np.empty(len(candidates.nodes))
     weights, counts = np.zeros((2, len(candidates.boxes)))
     _vote(candidates, shares, n_leaves, *forest.size, of_nodes, weights, counts)
-    return Votes(weights, lowest_of_each_box(candidates.box_of, -of_nodes, len(weights)))
+    return weights, lowest_of_each_box(candidates.box_of, -of_nodes, len(weights))
 
 
 @kernel

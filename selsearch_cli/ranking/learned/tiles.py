@@ -24,7 +24,7 @@ def tile_shortlist(forest: Forest, candidates: Candidates, tile: Tile) -> Shortl
     chosen = order[tile.owns(candidates.boxes)[order]][:SHORTLIST]
     described = np.empty((0, N_FEATURES), np.int8), np.empty(0)
     if len(chosen):
-        described = box_features(forest, candidates, votes, chosen)
+        described = box_features(forest, candidates, votes.weights, votes.nodes, chosen)
     ranked = candidates.ranked(
         votes.nodes[np.concatenate([chosen, order[~np.isin(order, chosen)]])]
     )
