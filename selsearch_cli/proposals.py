@@ -1,8 +1,9 @@
 """One image's result, as `propose` returns it and as a stored file gives it back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from selsearch_cli.images.orientation import UPRIGHT, Frames
 from selsearch_cli.search.regions import Held, KeptRegions, Regions, Window
 
 CONFIDENCE_STEPS = 255  # so that a file needs one byte per box
+_CONFIDENCES = np.arange(CONFIDENCE_STEPS + 1, dtype=np.float32) / CONFIDENCE_STEPS
 _FARTHEST_SIDE = 2**30
 _COUNT = number(0, 2**63 - 1, whole=True)
 _SHARE = optional(number(0, 1))
@@ -50,6 +52,17 @@ def confidence_steps(confidence: Array) -> Array:
 def as_xywh(boxes: Array) -> Array:
     x0, y0, x1, y1 = boxes.T  # by columns: NumPy is slow along short rows
     return np.stack([x0, y0, x1 - x0, y1 - y0], axis=1)
+
+
+class RegionSource(ABC):
+    """Regions that are made when they are asked for, so that the boxes alone cost little."""
+
+    @abstractmethod
+    def load(self) -> Held: ...
+
+    @abstractmethod
+    def ready_patches(self) -> KeptRegions | None:
+        """The boxes' own regions, if they can be had without the hierarchies."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +107,7 @@ class Proposals:
     width: int
     height: int
     config: Config = field(repr=False)
-    # A stored file passes a function, so that users of the boxes alone decode no regions.
-    region_source: Held | Callable[[], Held] | None = field(default=None, repr=False)
+    region_source: Held | RegionSource | None = field(default=None, repr=False)
     error: str = ""
     confidence: Array | None = None
     frames: Frames = field(default=UPRIGHT, repr=False)
@@ -104,7 +116,7 @@ class Proposals:
         """Round the confidence as a file does, so that both agree."""
         if self.confidence is not None:
             steps = confidence_steps(np.asarray(self.confidence))
-            object.__setattr__(self, "confidence", steps / np.float32(CONFIDENCE_STEPS))
+            object.__setattr__(self, "confidence", _CONFIDENCES.take(steps))
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -142,7 +154,7 @@ class Proposals:
             boxes=self.boxes.take(rows, axis=0),
             scores=self.scores[rows],
             confidence=None if self.confidence is None else self.confidence[rows],
-            region_source=None if source is None else partial(_regions_of_rows, source, rows),
+            region_source=None if source is None else _Chosen(source, rows),
         )
 
     def select(
@@ -275,7 +287,8 @@ class Proposals:
             raise SelsearchError(
                 "These proposals hold no regions. Make them again without --no-regions."
             )
-        return self.region_source() if callable(self.region_source) else self.region_source
+        source = self.region_source
+        return source.load() if isinstance(source, RegionSource) else source
 
     def mask(self, index: int) -> Array:
         """The region that a box came from.
@@ -305,7 +318,10 @@ class Proposals:
         return paint([self.patches()[index]], whole, self.height, self.width)[0]
 
     def masks(
-        self, size: tuple[int, int] | None = None, window: Sequence[float] | Array | None = None
+        self,
+        size: tuple[int, int] | None = None,
+        window: Sequence[float] | Array | None = None,
+        flip: bool = False,
     ) -> Array:
         """The regions of all boxes at once, at the size wanted.
 
@@ -318,6 +334,8 @@ class Proposals:
             The height and width of the result; by default those of `window`.
         window : (4,) array_like, optional
             The crop to show: x0, y0, x1, y1 in full-size pixels. By default the whole image.
+        flip : bool
+            Mirror the result from left to right, which costs nothing here.
 
         Returns
         -------
@@ -342,7 +360,7 @@ class Proposals:
             height, width = (y1 - y0, x1 - x0) if size is None else map(_COUNT, size)
         except (TypeError, ValueError):
             raise UsageError(f"size is {size!r}; use (height, width) in pixels.") from None
-        return paint(self.patches(), shown, int(height), int(width))
+        return paint(self.patches(), shown, int(height), int(width), bool(flip))
 
     def segment(self, box: Sequence[float] | Array, crop: bool = False) -> Array:
         """The mask of the object in any box, ours or yours. It does not need the image.
@@ -487,6 +505,9 @@ class Proposals:
         """
         from selsearch_cli.masks.patches import patches_of
 
+        source = None if self.error else self.region_source
+        if isinstance(source, RegionSource) and (ready := source.ready_patches()) is not None:
+            return ready
         held = self.held_regions
         return patches_of(held, self.width, self.height) if isinstance(held, Regions) else held
 
@@ -507,8 +528,18 @@ class Proposals:
         return x0, y0, x1, y1
 
 
-def _regions_of_rows(source: Held | Callable[[], Held], rows: Array) -> Held:
-    held = source() if callable(source) else source
-    if isinstance(held, Regions):
-        return replace(held, nodes=held.nodes[rows])
-    return LazyList(held.__getitem__, rows.tolist())
+class _Chosen(RegionSource):
+    """The regions of some rows of other proposals."""
+
+    def __init__(self, source: Held | RegionSource, rows: Array) -> None:
+        self._source, self._rows = source, rows
+
+    def load(self) -> Held:
+        held = self._source.load() if isinstance(self._source, RegionSource) else self._source
+        if isinstance(held, Regions):
+            return replace(held, nodes=held.nodes[self._rows])
+        return LazyList(held.__getitem__, self._rows.tolist())
+
+    def ready_patches(self) -> KeptRegions | None:
+        ready = self._source.ready_patches() if isinstance(self._source, RegionSource) else None
+        return None if ready is None else LazyList(ready.__getitem__, self._rows.tolist())

@@ -25,11 +25,13 @@ def held_as(setting: bool | str, regions: Regions, width: int, height: int) -> H
     return regions if setting else None
 
 
-def paint(patches: Sequence[Patch], shown: Window, height: int, width: int) -> Array:
+def paint(
+    patches: Sequence[Patch], shown: Window, height: int, width: int, flip: bool = False
+) -> Array:
     """(n, height, width) bool: the `shown` part of the image, sampled at the pixels' centres."""
     masks = np.zeros((len(patches), height, width), bool)
     for patch, mask in zip(patches, masks, strict=True):
-        _paint(patch.pixels, patch.top, patch.left, patch.shape, patch.window, shown, mask)
+        _paint(patch.pixels, patch.top, patch.left, patch.shape, patch.window, shown, flip, mask)
     return masks
 
 
@@ -106,7 +108,7 @@ def _map_index(
 @kernel
 def _paint(
     pixels: Array, top: int, left: int, shape: tuple[int, int], window: Window, shown: Window,
-    mask: Array,
+    flip: bool, mask: Array,
 ) -> None:  # fmt: skip
     height, width = mask.shape
     (x0, y0, x1, y1), (shown_x0, shown_y0, shown_x1, shown_y1) = window, shown
@@ -117,6 +119,8 @@ def _paint(
         if 0 <= column < pixels.shape[1]:
             columns[n_columns] = column
             n_columns += 1
+    if flip:
+        columns, first = columns[:n_columns][::-1].copy(), width - first - n_columns
     line, row_of_line = np.empty(n_columns, np.bool_), -1
     for y in range(height):
         row = _map_index(y, height, (shown_y0, shown_y1), (y0, y1), shape[0]) - top

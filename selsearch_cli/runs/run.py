@@ -39,7 +39,7 @@ from selsearch_cli.store.writer import write_records
 
 log = logging.getLogger(__name__)
 
-MOST_WORTH_KEEPING = 300  # masks, which take about the room of all hierarchies
+MOST_WORTH_KEEPING = 1000  # masks, which take about the room of all hierarchies
 SIZE_SAMPLE = 20  # images, after which the size of the whole is projected
 
 

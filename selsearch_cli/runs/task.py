@@ -41,4 +41,4 @@ class Search:
             from selsearch_cli._support.jit import compile_lock
 
             with compile_lock():
-                Record.of("", found)
+                Record.of("", found[:1])

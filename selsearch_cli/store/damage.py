@@ -1,5 +1,6 @@
 """Finding the damaged images of a file that is otherwise readable."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -9,6 +10,8 @@ import numpy as np
 from selsearch_cli._support.hdf5 import READ_ERRORS, fletcher32
 from selsearch_cli.errors import DamageError
 from selsearch_cli.parallel.progress import progress
+from selsearch_cli.proposals import RegionSource
+from selsearch_cli.search.regions import Regions
 from selsearch_cli.store.layout import COLUMNS
 from selsearch_cli.store.reader import ProposalFile
 
@@ -73,12 +76,12 @@ def _chunk_is_sound(dataset: h5py.Dataset, first_row: int) -> bool:
 
 
 def _is_sound(file: ProposalFile, index: int) -> bool:
-    from selsearch_cli.store.regions import unpack_all  # loads numba
-
     try:
         found = file.read(index)
-        if file.config.regions and not found.error:
-            unpack_all(found.held_regions)
+        if isinstance(source := found.region_source, RegionSource) and not found.error:
+            held = source.load()
+            list(source.ready_patches() or ())
+            deque(held.labels if isinstance(held, Regions) else held, maxlen=0)
     except DamageError:
         return False
     return True

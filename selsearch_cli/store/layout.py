@@ -17,6 +17,7 @@ from selsearch_cli.errors import DamageError, UsageError
 from selsearch_cli.proposals import Proposals, confidence_steps
 from selsearch_cli.search import ALGORITHM_VERSION
 from selsearch_cli.sources.shards import Shard
+from selsearch_cli.store.stored_regions import pack_regions
 
 KIND = "proposals"
 FORMAT_VERSION = 2
@@ -72,9 +73,7 @@ class Record(NamedTuple):
     def of(cls, name: str, found: Proposals, **columns: Any) -> "Record":
         regions, confidence = b"", None
         if found.region_source is not None and not found.error:
-            from selsearch_cli.store.regions import encode_regions  # loads numba
-
-            regions = encode_regions(found.held_regions)
+            regions = pack_regions(found)
         if found.confidence is not None:
             confidence = confidence_steps(found.confidence)
         return cls(

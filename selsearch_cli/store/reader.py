@@ -4,7 +4,7 @@ import logging
 import operator
 import os
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -15,9 +15,8 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.hdf5 import open_versioned
 from selsearch_cli.errors import ImageError, SelsearchError
-from selsearch_cli.images.orientation import Frames
+from selsearch_cli.images.orientation import UPRIGHT, Frames
 from selsearch_cli.proposals import Proposals, check_top
-from selsearch_cli.search.regions import Held
 from selsearch_cli.sources.containers import possible_containers
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.inputs import open_source
@@ -35,6 +34,7 @@ from selsearch_cli.store.layout import (
     Record,
     damaged,
 )
+from selsearch_cli.store.stored_regions import StoredRegions
 
 _IF_MOVED = "If it has moved, give the folder that now holds {} with --images."
 
@@ -445,7 +445,7 @@ class ProposalFile(Mapping[str, Proposals]):
         regions = None
         # The bytes are read now, so that the masks outlive the file.
         if self.config.regions and (packed := self.packed_regions(index)):
-            regions = _StoredRegions(packed, str(self.path), width, height, rows.stop - first)
+            regions = StoredRegions(packed, str(self.path), width, height, rows.stop - first)
         self._reads += 1
         return Proposals(
             boxes=read("boxes", rows),
@@ -553,16 +553,17 @@ class ProposalFile(Mapping[str, Proposals]):
     def _scan(self, stream: Iterator[_Rows]) -> Iterator[Proposals]:
         widths, heights = self.widths, self.heights
         turns = np.column_stack([self.column(key) for key in FRAME_COLUMNS.values()])
-        source = str(self.path)
+        is_turned, source = (turns != UPRIGHT).any(axis=1).tolist(), str(self.path)
         for i, boxes, scores, confidence, packed in stream:
             width, height, regions = widths.item(i), heights.item(i), None
             if self.config.regions:
                 fetch = packed or partial(self._fetch_regions, i)
-                regions = _StoredRegions(fetch, source, width, height, len(boxes))
+                regions = StoredRegions(fetch, source, width, height, len(boxes))
             yield Proposals(
                 boxes, scores, width, height, self.config, regions,
                 error="" if len(boxes) else self.errors[i],
-                confidence=confidence, frames=Frames._make(turns[i].tolist()),
+                confidence=confidence,
+                frames=Frames._make(turns[i].tolist()) if is_turned[i] else UPRIGHT,
             )  # fmt: skip
 
     def _stream(
@@ -574,17 +575,16 @@ class ProposalFile(Mapping[str, Proposals]):
         confidence = ahead("confidence") if self.has_confidence else None
         packed = None
         if regions and self.config.regions:
-            spans, packed = (
-                self.starts("regions/data"),
-                ahead("regions/data", most_rows=block_bytes),
-            )
+            spans = self.starts("regions/data")
+            packed = ahead("regions/data", most_rows=block_bytes)
         for i in range(len(self)) if indices is None else map(self._position, indices):
             first, end = starts.item(i), starts.item(i + 1)
+            end = end if top is None else min(end, first + top)
             yield (
                 i,
-                boxes.rows(first, end)[:top].copy(),
-                scores.rows(first, end)[:top].copy(),
-                confidence.rows(first, end)[:top].copy() if confidence else None,
+                boxes.rows(first, end).copy(),
+                scores.rows(first, end).copy(),
+                confidence.rows(first, end).copy() if confidence else None,
                 packed.rows(spans.item(i), spans.item(i + 1)).tobytes() if packed else b"",
             )
 
@@ -642,26 +642,3 @@ def _identity(path: Path) -> tuple[int, int]:
     """Files are replaced by renaming, never changed. A rerun touches the times of one it keeps."""
     status = path.stat()
     return status.st_ino, status.st_size
-
-
-class _StoredRegions:
-    """Call it to get an image's regions. `packed` is their bytes, or a function that reads them."""
-
-    __slots__ = ("_image", "_packed", "_regions")
-
-    def __init__(self, packed: bytes | Callable[[], bytes], *image: Any) -> None:
-        self._packed, self._image = packed, image  # as `decode_regions` takes them
-        self._regions: Held | None = None
-
-    def __call__(self) -> Held:
-        from selsearch_cli.store.regions import decode_regions  # numba, which boxes do not need
-
-        if self._regions is None:
-            self._regions = decode_regions(self._bytes(), *self._image)
-        return self._regions
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _StoredRegions, (self._bytes(), *self._image)
-
-    def _bytes(self) -> bytes:
-        return self._packed() if callable(self._packed) else self._packed

@@ -1,4 +1,4 @@
-"""One image's regions as bytes. docs/file-format.md states the three layouts.
+"""One image's regions as bytes. docs/file-format.md states the layouts.
 
 Kernels trust their indices, so whatever is unpacked here is checked before it is handed on.
 """
@@ -61,7 +61,7 @@ def decode_regions(data: bytes, source: str, width: int, height: int, n_boxes: i
     Label maps and tiles are unpacked, and found to be damaged, only when they are asked for.
     """
     if data.startswith(KEPT):
-        return LazyList(_Kept(data, source, width, height, n_boxes).patch, range(n_boxes))
+        return decode_kept(data, source, width, height, n_boxes)
     stored = _Hierarchies(data, source, width, height, n_boxes)
     return Regions(
         labels=LazyList(stored.labels, range(len(stored.shapes))),
@@ -72,10 +72,8 @@ def decode_regions(data: bytes, source: str, width: int, height: int, n_boxes: i
     )
 
 
-def unpack_all(regions: Held) -> None:
-    """Raise the error that any later use of these stored regions could meet."""
-    for _ in regions.labels if isinstance(regions, Regions) else regions:
-        pass
+def decode_kept(data: bytes, source: str, width: int, height: int, n_boxes: int) -> KeptRegions:
+    return LazyList(_Kept(data, source, width, height, n_boxes).patch, range(n_boxes))
 
 
 def _merge_lists(trees: Sequence[Hierarchy]) -> Array:

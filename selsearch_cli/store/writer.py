@@ -5,6 +5,7 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +45,13 @@ def write_records(
             regions = _Rows(file, "regions/data", (BYTE_CHUNK,), "u1", pool)
         names: list[str] = []
         errors: list[str] = []
-        columns = {key: array("q") for key in COLUMNS}
+        values, values_of = array("q"), attrgetter(*COLUMNS)
         for record in records:
             if names and record.name <= names[-1]:
                 raise ValueError(f"'{record.name}' comes after '{names[-1]}'")
             names.append(record.name)
             errors.append(record.error)
-            for key, column in columns.items():
-                column.append(getattr(record, key))
+            values.extend(values_of(record))
             boxes.append(record.boxes)
             scores.append(record.scores)
             if record.confidence is not None:
@@ -63,7 +63,8 @@ def write_records(
             rows.finish()
         if confidence and confidence.starts[-1] != boxes.starts[-1]:
             del file["confidence"]  # some images have none, and none is made up for them
-        index = {where: np.array(columns[key], dtype) for key, (where, dtype) in COLUMNS.items()}
+        columns = zip(COLUMNS.values(), np.asarray(values).reshape(-1, len(COLUMNS)).T, strict=True)
+        index = {where: column.astype(dtype) for (where, dtype), column in columns}
         for key, usual in RARE_COLUMNS.items():
             if (index[where := COLUMNS[key][0]] == usual).all():
                 del index[where]

@@ -30,7 +30,7 @@ def through_a_file(found, folder):
 
 @pytest.fixture(scope="module", params=["whole", "tiles"])
 def searched(request):
-    found = propose(IMAGE, top=40) if request.param == "whole" else in_tiles(IMAGE, WINDOWS, 12)
+    found = propose(IMAGE, top=60) if request.param == "whole" else in_tiles(IMAGE, WINDOWS, 12)
     return found, np.array([drawn(found, *node) for node in found.regions.nodes])
 
 
@@ -57,6 +57,7 @@ def test_masks_at_another_size_and_in_a_crop(case, size):
     padded = np.pad(expected, ((0, 0), (0, 9), (5, 0)))[:, 20:70, :45]
     in_crop = found.masks(size, window=(-5, 20, 40, 70))
     assert np.array_equal(in_crop, [nearest(one, *size) for one in padded])
+    assert np.array_equal(found.masks(size, (-5, 20, 40, 70), flip=True), in_crop[..., ::-1])
 
 
 def test_selections_keep_their_masks(case, tmp_path):
@@ -83,6 +84,14 @@ def test_a_mask_unpacks_only_its_own_tile_and_label_map(tmp_path, monkeypatch):
         monkeypatch.setattr(stored_regions, name, lambda *a, f=real: calls.append(f) or f(*a))
     found.mask(0)
     assert [call.__name__ for call in calls] == ["unpack_lists", "unpack_lists", "decode_labels"]
+
+
+def test_the_masks_of_few_boxes_need_no_hierarchies(tmp_path, monkeypatch):
+    found = propose(IMAGE, top=30)
+    stored = through_a_file(found, tmp_path)
+    assert np.array_equal(stored.redraw(1).masks(), found.redraw(1).masks())
+    monkeypatch.delattr(stored_regions, "decode_regions")
+    assert np.array_equal(through_a_file(found, tmp_path)[5:].masks(), found[5:].masks())
 
 
 def test_kept_regions_are_those_of_a_full_search_without_its_hierarchies():

@@ -24,6 +24,7 @@ from selsearch_cli.store.labels import decode_labels, encode_labels
 from selsearch_cli.store.layout import Header, Record
 from selsearch_cli.store.number_lists import pack_lists, unpack_lists
 from selsearch_cli.store.regions import KEPT, TILED, decode_regions, encode_regions
+from selsearch_cli.store.stored_regions import StoredRegions
 from selsearch_cli.store.writer import write_records
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -240,6 +241,15 @@ def test_fuzzed_regions_are_usable_or_an_error(layout):
     for length in range(0, len(data), 37):
         with pytest.raises(DamageError):
             use_in_every_way(found, data[:length])
+
+
+def test_a_wrong_length_of_the_boxes_masks_is_an_error():
+    found = propose(IMAGE, top=8)
+    data = Record.of("a", found).regions
+    for changed in (*(bytes(flipped(data, bit)) for bit in range(8, 72, 3)), data[:5], data[:99]):
+        stored = replace(found, region_source=StoredRegions(changed, "p.h5", 50, 40, 8))
+        with pytest.raises(DamageError, match=r"p\.h5"):
+            stored.masks(), stored.regions
 
 
 def test_fuzzed_label_maps_stay_in_range():

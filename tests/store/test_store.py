@@ -19,7 +19,7 @@ from selsearch_cli.store.layout import Header, Record
 from selsearch_cli.store.regions import decode_regions, encode_regions
 from selsearch_cli.store.writer import write_records
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "proposals-v1.h5"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def blocks(seed, height=60, width=80):
@@ -247,9 +247,10 @@ def test_no_two_files_share_a_name():
     assert list(map(to_path, names)) == paths
 
 
-def test_a_file_of_the_first_format_still_opens():
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_each_format_still_opens(version):
     """Made by `run` from a red rectangle on blue, the same turned by EXIF, and no bytes."""
-    with open_proposals(FIXTURE) as file:
+    with open_proposals(FIXTURES / f"proposals-v{version}.h5") as file:
         assert file.names == ["empty.jpg", "rectangle.png", "turned/é.png"]
         assert list(file.failures) == ["empty.jpg"]
         assert (file.widths.tolist(), file.heights.tolist()) == ([0, 96, 64], [0, 64, 96])
@@ -261,4 +262,22 @@ def test_a_file_of_the_first_format_still_opens():
     expected[10:40, 20:70] = True
     expected[11:39, 21:69] = False  # smoothing made the rim a region of its own
     np.testing.assert_array_equal(found.mask(index), expected)
-    assert found.scores[:2].tolist() == [1, 0.5] and found.confidence is None
+    assert found.scores[:2].tolist() == [1, 0.5]
+    if version == 1:
+        assert found.confidence is None
+    else:
+        assert np.rint(found.confidence[:2] * 255).tolist() == [255, 128]
+
+
+@pytest.mark.parametrize("layout", ["tiled", "kept", "both"])
+def test_each_layout_of_the_regions_of_format_2_still_opens(layout):
+    """A red rectangle on blue, searched without smoothing in two tiles that both cut it."""
+    with open_proposals(FIXTURES / f"proposals-v2-{layout}.h5") as file:
+        found = file["s.tar/rectangle.png"]
+        assert (file.column("offset").tolist(), file.header.folder) == ([512], "s3://bucket/set")
+    for x0, x1 in ((20, 60), (36, 70)):
+        expected = np.zeros((64, 96), bool)
+        expected[10:40, x0:x1] = True
+        index = found.boxes.tolist().index([x0, 10, x1, 40])
+        np.testing.assert_array_equal(found.mask(index), expected)
+    assert layout == "kept" or found.regions.windows[-1].tolist() == [36, 0, 96, 64]
