@@ -18,7 +18,7 @@ test: $(VENV)/installed
 # The tests that reach kernels, in the mode in which an index out of range raises.
 test-checked: $(VENV)/installed
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/test_digests.py \
-		$(addprefix tests/,search ranking store evaluation recognition detector parts)
+		$(addprefix tests/,search ranking masks store evaluation recognition detector parts)
 
 # The tests with the oldest dependencies that pyproject.toml allows. PYTHON must be 3.11.
 test-floors: $(FLOORS)/installed
@@ -41,6 +41,7 @@ bench-search: $(VENV)/installed $(PEERS)/installed
 
 bench-commands: $(VENV)/installed
 	$(BIN)/python scripts/bench/commands.py $(DATA)
+	$(BIN)/python scripts/bench/masks.py $(DATA) --only quality
 
 paper: $(VENV)/installed
 	$(BIN)/python scripts/reproduce/paper.py $(VOC)

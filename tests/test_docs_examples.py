@@ -6,6 +6,7 @@ import re
 import runpy
 import shlex
 import sys
+import tarfile
 import types
 from pathlib import Path
 
@@ -68,8 +69,48 @@ def test_python(project, selsearch, monkeypatch):
     with open_proposals("proposals.h5") as file:
         stored = file["trips/0001.jpg"]
     assert np.array_equal(page.boxes, stored.boxes) and np.array_equal(page.scores, stored.scores)
-    image, boxes = pickle.loads(pickle.dumps(page.ImagesWithBoxes("proposals.h5", 5)))[0]
-    assert image.shape == (100, 150, 3) and np.array_equal(boxes, stored.boxes[:5])
+    assert page.small.shape == (len(page.distinct), 56, 56) and page.cup.any()
+    with open_proposals("mine.h5") as file:
+        assert file.image("trips/0001.jpg").shape == (100, 150, 3)
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork", "ignore:This DataLoader will create")
+@pytest.mark.parametrize("regions, inputs", [("all", ["photos"]), ("kept", ["0.tar", "1.tar"])])
+def test_the_data_loader_keeps_pixels_boxes_and_masks_aligned(
+    regions, inputs, tmp_path, selsearch, monkeypatch
+):
+    torch = pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
+    for number in range(16):  # a red L on grey, off the centre, so that a wrong flip shows
+        image = np.full((150 + number, 240, 3), 120, np.uint8)
+        image[40:110, 50:80] = image[85:110, 50:140] = 255, 0, 0
+        Image.fromarray(image).save(f"photos/{number}.png")
+    Path("photos/failed.png").touch()
+    for shard in range(2):
+        with tarfile.open(f"{shard}.tar", "w") as archive:
+            for path in sorted(Path("photos").iterdir())[shard::2]:
+                archive.add(path)
+    exact = {"colour_spaces": "RGB", "similarities": "CS", "k": 50, "sigma": 0}
+    Path("exact.yaml").write_text(json.dumps({"strategies": [exact]}))
+    options = "-c", "exact.yaml", "--top", 30, "--regions", regions, "-j", 1
+    selsearch("run", *inputs, *options, "-o", "proposals.h5", status=3)
+    page = types.ModuleType("page")
+    monkeypatch.setitem(sys.modules, "page", page)
+    torch.manual_seed(0)
+    exec(blocks("training.md", "python")[0][1], vars(page))
+
+    samples = [sample for batch in page.loader for sample in batch]
+    samples.append(pickle.loads(pickle.dumps(page.loader.dataset))[0])  # as a spawned worker does
+    stems_on_the_left = set()
+    for sample in samples:
+        red, masks = sample["image"][1].numpy() < 60, sample["masks"].numpy()
+        fits = (masks & red).sum((1, 2)) / (masks | red).sum((1, 2))
+        rows, columns = masks[fits.argmax()].nonzero()
+        bounds = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+        assert fits.max() > 0.97 and np.allclose(sample["boxes"][fits.argmax()], bounds, atol=1)
+        stems_on_the_left.add(columns[0] == columns.min())
+    assert len(samples) == 17 and stems_on_the_left == {True, False}
 
 
 def test_the_demo_ends_with_a_report_of_its_photos(tmp_path, capsys):
