@@ -121,7 +121,7 @@ def _size_advice(
         return None
     missed = scores.best_of_first[searched, scores.counts.index(COUNTED_BOXES)] < MIN_OVERLAP
     areas = image_areas[scores.image[searched]]
-    return advise(scores.boxes[searched], areas, missed, getattr(configs[0], "object_size", None))
+    return advise(scores.boxes[searched], areas, missed, configs[0].object_size)
 
 
 def _gathered(

@@ -10,11 +10,12 @@ from selsearch_cli._support.arrays import Array
 COUNTED_BOXES = 1000  # an object that only later boxes find is as good as missed
 SMALL_SHARE = 1 / 12  # of the side of a square as large as the image
 NOTABLE_SHARE = 0.1
+WIDEST_RANGE = 20  # a search for all of COCO's sizes at once ranks worse than the default
 OUTLIERS = 0.02  # at each end; a stray box should not set the range, which costs time
 
 
 class SizeAdvice(NamedTuple):
-    """`object_size` is the range of the objects' longer sides. `text` is empty if all is well."""
+    """`object_size` is a range of longer sides to search for. `text` is empty if all is well."""
 
     object_size: tuple[int, int]
     n_missed: int
@@ -37,9 +38,7 @@ def advise(
     without one, is small in its image. That is said if it explains many objects and most misses.
     """
     sides = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
-    shortest = np.quantile(sides, OUTLIERS, method="lower")
-    longest = np.quantile(sides, 1 - OUTLIERS, method="higher")
-    fitting = max(1, math.floor(shortest)), math.ceil(longest)
+    fitting = _range_of(sides)
     if searched_for:
         unfit = (sides < searched_for[0]) | (sides > searched_for[1])
         why = "lie outside the sizes that were searched for, {}:{}".format(*searched_for)
@@ -48,9 +47,21 @@ def advise(
     n_missed = int((missed & unfit).sum())
     if n_missed < max(NOTABLE_SHARE * len(sides), missed.sum() / 2):
         return SizeAdvice(fitting, n_missed, "")
+    way_out = "Search again with --object-size {}:{}, which fits these annotations."
+    if fitting[1] > WIDEST_RANGE * fitting[0]:
+        fitting = _range_of(sides[missed & unfit])
+        way_out = (
+            "The sizes vary too much for one range: search for these in a second file with "
+            "--object-size {}:{}, and score both files with --pool."
+        )
     text = (
         f"Of {len(sides):,} objects, {n_missed:,} are missed by the first {COUNTED_BOXES:,} boxes "
-        f"and {why}. Search again with --object-size {fitting[0]}:{fitting[1]}, which fits these "
-        "annotations."
+        f"and {why}. {way_out.format(*fitting)}"
     )
     return SizeAdvice(fitting, n_missed, text)
+
+
+def _range_of(sides: Array) -> tuple[int, int]:
+    shortest = np.quantile(sides, OUTLIERS, method="lower")
+    longest = np.quantile(sides, 1 - OUTLIERS, method="higher")
+    return max(1, math.floor(shortest)), math.ceil(longest)

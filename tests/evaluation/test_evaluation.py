@@ -209,6 +209,12 @@ def test_objects_that_are_missed_for_their_size(selsearch, evaluate, tmp_path):
     assert not evaluate(file, "--coco", coco)["advice"]
 
 
+def test_sizes_that_vary_widely_get_a_second_search():
+    boxes = np.array([[0, 0, 8, 8], [0, 0, 12, 9], [0, 0, 500, 400]])
+    advice = advise(boxes, np.full(3, 10**6), np.array([True, True, False]), None)
+    assert advice.object_size == (8, 12) and "--pool" in advice.text
+
+
 def test_a_search_for_other_sizes_is_told_so():
     boxes, areas, missed = np.array([[0, 0, 90, 50]]), np.array([10**4]), np.array([True])
     assert "searched for, 8:30" in advise(boxes, areas, missed, (8, 30)).text
