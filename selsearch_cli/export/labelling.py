@@ -41,6 +41,11 @@ def export_dataset(
     overwrite: bool,
 ) -> Outcome:
     """An image that failed is left out: with no boxes, it would be taken for background."""
+    if not selection and file.config.object_size:
+        raise UsageError(
+            "An image that was searched with --object-size can hold any number of objects, so say "
+            "which boxes to take, as in --max-overlap 0.3 --top 100. Try that with `show` first."
+        )
     if not selection:
         selection = DEFAULT_SELECTION
         log.info("No boxes were selected, so this takes %s.", _as_typed(selection))

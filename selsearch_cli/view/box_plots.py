@@ -45,7 +45,8 @@ def box_figure(box_counts: Array, sample: Iterable[Proposals]) -> Figure:
     powers = range(int(smallest), 1, 2)
     size_axes.set_xticks(powers, [f"1/{2**-power}" if power else "1" for power in powers])
     size_axes.set_xlim(smallest, 0)
-    size_axes.legend(frameon=False)
+    size_axes.set_ylim(top=1.3 * size_axes.get_ylim()[1])  # room for the legend
+    size_axes.legend(frameon=False, loc="upper left")
     shape_axes.set(xlabel="Shape: width to height")
     shape_axes.set_xticks([-4, -2, 0, 2, 4], ["1:16", "1:4", "1:1", "4:1", "16:1"])
     for axes in figure.axes:

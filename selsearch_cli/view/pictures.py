@@ -8,7 +8,7 @@ from PIL import Image
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.annotations.base import AnnotatedImage
-from selsearch_cli.config import FLAT, Config, Strategy
+from selsearch_cli.config import FLAT, Strategy
 from selsearch_cli.errors import UsageError
 from selsearch_cli.proposals import Proposals
 from selsearch_cli.search.regions import Hierarchy, Window
@@ -63,14 +63,14 @@ def masks_picture(image: Array, found: Proposals, window: Window | None = None) 
 
 
 def levels_picture(
-    image: Array, found: Proposals, index: int, window: Window | None = None
+    image: Array, found: Proposals, index: int | None = None, window: Window | None = None
 ) -> Image.Image:
     """Hierarchy `index` from fine to coarse: its regions, and below, the largest ones' boxes."""
-    hierarchy = found.regions.hierarchies[index]
+    hierarchy = _chosen_hierarchy(found, index, window)
     tile = found.regions.window(hierarchy.segmentation, found.width, found.height)
-    x0, y0, x1, y1 = shown = windows.common(window or tile, tile)
-    if x0 >= x1 or y0 >= y1:
-        raise UsageError(f"Hierarchy {index} covers only --window {windows.as_typed(tile)}.")
+    shown = windows.common(window or tile, tile)
+    if shown != (window or (0, 0, found.width, found.height)):
+        log.info("It covers one tile, so this is only --window %s.", windows.as_typed(shown))
     plain = Canvas(np.asarray(Canvas(image, SMALLEST_SIDE, shown).picture))
     starting = found.regions.labels[hierarchy.segmentation]
     leaves = windows.sampled(starting, tile, shown, plain.picture.size)
@@ -92,16 +92,6 @@ def levels_picture(
         for count in counts
     ]
     return contact_sheet(regions + boxes, captions, len(counts))
-
-
-def chosen_hierarchy(config: Config, index: int | None) -> int:
-    """`index`, once checked; by default the one most like the paper's single strategy."""
-    strategies = config.hierarchies
-    if index is None:
-        return max(range(len(strategies)), key=lambda i: _typical(strategies[i]))
-    if index >= len(strategies):
-        raise UsageError(f"--hierarchy is {index}; this file has 0 to {len(strategies) - 1}.")
-    return index
 
 
 def best_boxes_picture(
@@ -155,6 +145,24 @@ def _canvas(image: Array, boxes: Array, window: Window | None) -> Canvas:
             "--window %s.", windows.as_typed(part),
         )  # fmt: skip
     return canvas
+
+
+def _chosen_hierarchy(found: Proposals, index: int | None, window: Window | None) -> Hierarchy:
+    """By default the one most like the paper's single strategy. With tiles, `index` counts in the
+    finest tile at the window's centre, or without a window, in the first and coarsest."""
+    from selsearch_cli.search.tiles import plan_tiles  # loads numba
+
+    regions, tiles, number = found.regions, plan_tiles(found.width, found.height, found.config), 0
+    if window:
+        number = max(n for n, one in enumerate(tiles) if one.owns(window - one.origin[None])[0])
+    strategies = tiles[number].config.hierarchies
+    if index is None:
+        index = max(range(len(strategies)), key=lambda i: _typical(strategies[i]))
+    if not 0 <= index < len(strategies):
+        raise UsageError(f"--hierarchy is {index}; this file has 0 to {len(strategies) - 1}.")
+    settings = ", ".join(f"{key} {value}" for key, value in strategies[index]._asdict().items())
+    log.info("Hierarchy %d: %s.", index, settings)
+    return regions.hierarchies[sum(len(one.config.hierarchies) for one in tiles[:number]) + index]
 
 
 def _typical(strategy: Strategy) -> tuple[float, ...]:

@@ -90,10 +90,7 @@ def show(
         objects = _objects(file, position, annotations)
         picture = pictures.best_boxes_picture(image, found.boxes, objects.counted(), part)
     elif levels:
-        index = pictures.chosen_hierarchy(file.config, hierarchy)
-        picture = pictures.levels_picture(image, found, index, part)
-        strategy = file.config.hierarchies[index]._asdict().items()
-        log.info("Hierarchy %d: %s.", index, ", ".join(f"{key} {value}" for key, value in strategy))
+        picture = pictures.levels_picture(image, found, hierarchy, part)
     elif masks:
         picture = pictures.masks_picture(image, found, part)
     elif outlines:

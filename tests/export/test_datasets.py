@@ -245,6 +245,14 @@ def test_a_coco_file_needs_no_images_and_many_boxes_earn_a_warning(selsearch, tm
     assert "--images" in selsearch(*command, tmp_path / "folder", status=1).stderr
 
 
+def test_a_search_in_tiles_has_no_default_selection(selsearch, rings, tmp_path):
+    file = tmp_path / "p.h5"
+    selsearch("run", rings.folder / "a.png", "--object-size", "50:70", "-j", 1, "-o", file)
+    command = "export", file, "--format", "yolo-seg", "-o", tmp_path / "out"
+    assert "--top" in selsearch(*command, status=2).stderr
+    assert "1 image, 2 boxes" in selsearch(*command, "--top", 2).stderr
+
+
 def test_an_image_edited_after_the_search_is_pointed_out(export, rings, tmp_path):
     copy = shutil.copytree(rings.folder, tmp_path / "copy")
     Image.new("RGB", (160, 96)).save(copy / "a.png")

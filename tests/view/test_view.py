@@ -238,6 +238,15 @@ def test_a_small_box_gets_a_close_up_and_levels_take_a_window():
     assert np.allclose(region, [100, 100, 140, 140], atol=3)
 
 
+def test_levels_of_a_tiled_image_come_from_the_tile_in_the_window():
+    image = np.full((200, 2000, 3), GROUND, np.uint8)
+    image[100:124, 1700:1724] = BLUE
+    found = propose(image, CONFIG, object_size=(20, 30))
+    assert len(found.regions.hierarchies) > 1
+    sheet = pictures.levels_picture(image, found, window=(1600, 0, 2000, 200))
+    assert np.allclose(extent(sheet.crop((6, 6, 406, 206)), BLUE), [100, 100, 124, 124], atol=2)
+
+
 def test_show_levels_end_with_the_object_merged(selsearch, job):
     assert "scale 0.5" in selsearch("show", job.file, "a", "--levels", "-o", job.out).stderr
     regions = np.asarray(Image.open(job.out))[6:206]
