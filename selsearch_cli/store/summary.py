@@ -1,6 +1,7 @@
 """What a proposals file holds, in figures. No box is read for it."""
 
 import logging
+import re
 from collections import Counter
 from datetime import timedelta
 from pathlib import Path
@@ -79,7 +80,7 @@ def describe(file: ProposalFile) -> Outcome:
     config = file.config.to_yaml().splitlines()
     if facts["preset"]:  # its strategies can fill several screens
         rows["Strategies"] += f" (see `selsearch config {facts['preset']}`)"
-        config = [line for line in config if not line.startswith(("strategies:", "-", " "))]
+        config = [line for line in config if not re.match(r"\w*strategies:|[- ]", line)]
     lines = [table((row for row in rows.items() if row[1]), "left")]
     lines += ["", "Config", *(f"  {line}" for line in config)]
     if failures := [printable(f"  {name}: {reason}") for name, reason in file.failures.items()]:

@@ -19,6 +19,7 @@ from selsearch_cli.sources import remote, remote_file
 from selsearch_cli.sources.containers import open_containers
 
 pytest.importorskip("aiohttp")
+fsspec = pytest.importorskip("fsspec")
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
 
@@ -46,6 +47,12 @@ def expected(names):
 class Handler(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
+
+    def send_header(self, keyword, value):
+        super().send_header(keyword, value)
+        if keyword == "Last-Modified" and self.server.has_ranges:  # as full servers do
+            changed = os.stat(self.translate_path(self.path)).st_mtime_ns
+            super().send_header("ETag", f'"{changed}"')
 
     def send_head(self):
         server, path = self.server, Path(self.translate_path(self.path))
@@ -109,7 +116,9 @@ def test_containers_images_and_folders_on_a_web_server(run, web, has_ranges):
     assert boxes_of("out.h5") == expected([*members, "5.jpg", "more/6.jpg", "more/deep/é 7.jpg"])
     web.requests.clear()
     assert "Nothing to search" in run(*inputs)
-    assert all(method == "HEAD" or "more" in path for method, path in web.requests)
+    is_downloaded = any(method != "HEAD" and "more" not in path for method, path in web.requests)
+    told = fsspec.filesystem("http").info(inputs[0])  # an old fsspec leaves out the time
+    assert is_downloaded == {"ETag", "Last-Modified"}.isdisjoint(told)
     with open_proposals("out.h5") as file:
         assert np.array_equal(file.image("b c.zip/n01/4.jpg"), read_image(encoded(4)).pixels)
 
