@@ -11,4 +11,4 @@ strategies:
 min_side: 20  # pixels; raise it to keep only large boxes, lower it for small objects
 max_megapixels: 0.41  # larger images are searched at this area; null for full resolution
 rank: paper  # paper, consensus or learned
-top: null  # keep only this many boxes an image
+top: null  # keep only this many boxes per image

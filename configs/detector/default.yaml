@@ -13,7 +13,7 @@ descriptors:          # kind: sift (grey), opponent or rgb. A descriptor spans 1
   - {kind: sift, sigma: 2}
   - {kind: opponent, sigma: 1.2}
 root: true            # RootSIFT
-min_contrast: 0.5     # fainter gradients, in grey levels a pixel, are not normalised up
+min_contrast: 0.5     # fainter gradients, in grey levels per pixel, are not normalised up
 
 # Codebooks, one for each descriptor
 words: 4000
@@ -21,7 +21,7 @@ components: 48  # PCA before the words are looked up; null for none
 branches: 50    # the first level of a tree of words; with mirror: false, 1 compares with every word
 
 # A box's histogram
-pyramid: [1, 2, 3, 4]  # each level's cells a side
+pyramid: [1, 2, 3, 4]  # each level's cells per side
 max_points: 12000      # a larger box counts an even sample of its points; null for all
 # The shares of a box's points at which the kernel is exact. It is interpolated between them, and
 # flat beyond the last.
@@ -31,7 +31,7 @@ knots: [0.0001, 0.0003, 0.001, 0.003, 0.009, 0.027]
 cost: 10                    # the SVM's C, for a kernel scaled so that K(x, x) = 1
 mirror: true                # learn from mirror images too. Use false to tell left from right.
 proposal_positives: true    # an object's best proposal is a positive too, from 60% overlap
-max_negatives: 3000         # first negatives a class
+max_negatives: 3000         # first negatives per class
 rounds: 2                   # of hard negatives
 mine_positive_images: true  # take hard negatives from images that have the class too
 seed: 0

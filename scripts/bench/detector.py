@@ -56,7 +56,7 @@ def main(model: Path, paths: list[Path], peers: Path | None) -> None:
     if peers:
         seconds["OpenCV's Fast mode"] = float(subprocess.check_output([peers, "-c", PEER, *paths]))
     for name, total in seconds.items():
-        print(f"{name:24}{1000 * total / len(paths):8.1f} ms an image")
+        print(f"{name:24}{1000 * total / len(paths):8.1f} ms per image")
 
 
 if __name__ == "__main__":

@@ -105,7 +105,7 @@ def main(folder: Path, n_images: int, preset: str, scratch: Path) -> None:
     bare = replace(header, config=replace(config, regions=False))
     write_records(scratch / "bare.h5", bare, records)
     sizes = [path.stat().st_size / n / 1000 for path in (output, scratch / "bare.h5")]
-    print("File: {:.1f} KB an image with regions, {:.1f} without".format(*sizes))
+    print("File: {:.1f} KB per image with regions, {:.1f} without".format(*sizes))
 
 
 if __name__ == "__main__":

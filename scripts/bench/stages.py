@@ -77,7 +77,7 @@ def growth(photos):
     """Photos are laid side by side, as enlarging one would make it smoother."""
     config = replace(load_config("fast"), max_megapixels=None)
     tiles = [cv2.resize(photo, (500, 400)) for photo in photos]
-    heading("`fast` at full resolution", "Megapixels", "ms a megapixel", "Of it, grouping", "MB")
+    heading("`fast` at full resolution", "Megapixels", "ms per megapixel", "Of it, grouping", "MB")
     for kind in ("photos", "noise"):
         for side in (1, 3, 10):
             rows = [np.hstack(tiles[i * side : (i + 1) * side]) for i in range(side)]
