@@ -38,6 +38,7 @@ bench: bench-search bench-commands
 bench-search: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python scripts/bench/search.py $(DATA) --peers $(PEERS)/bin/python
 	$(BIN)/python scripts/bench/stages.py $(VOC)/JPEGImages
+	$(BIN)/python scripts/bench/object_size.py $(DATA)
 
 bench-commands: $(VENV)/installed
 	$(BIN)/python scripts/bench/commands.py $(DATA)

@@ -50,7 +50,7 @@ tile_strategies:
   - {scale: 0.42, colour_spaces: I, sigma: 0.4, neighbours: 4, k: 100, min_region: 6,
      similarities: [F, S]}
   - {scale: 0.5, colour_spaces: Lab, sigma: 0.4, neighbours: 4, k: 100, min_region: 8,
-     similarities: [CTSF, F]}
+     similarities: [CSF, F]}
   - {scale: 0.6, colour_spaces: HSV, sigma: 0.4, neighbours: 4, k: [100, 300], min_region: 10,
      similarities: [CF, F]}
   - {scale: 0.71, colour_spaces: I, sigma: 0.4, neighbours: 4, k: [100, 300], min_region: 10,
@@ -60,4 +60,4 @@ min_side: 4  # pixels; raise it to keep only large boxes
 max_megapixels: 0.5  # larger images are first reduced to this area; null for full resolution
 rank: consensus  # paper, consensus or learned
 top: 8000  # keep only this many boxes per image; null for all
-top_grows: true  # with tiles, `top` is per 0.41 searched megapixels
+top_grows: true  # with tiles, `top` is per 0.5 searched megapixels

@@ -26,4 +26,4 @@ min_side: 4  # pixels; raise it to keep only large boxes
 max_megapixels: 0.5  # larger images are first reduced to this area; null for full resolution
 rank: consensus  # paper, consensus or learned
 top: 3000  # keep only this many boxes per image; null for all
-top_grows: true  # with tiles, `top` is per 0.41 searched megapixels
+top_grows: true  # with tiles, `top` is per 0.5 searched megapixels

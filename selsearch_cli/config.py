@@ -266,8 +266,6 @@ def _regions(value: Any) -> bool | str:
 
 
 def _object_size(value: Any) -> tuple[int, int]:
-    if isinstance(value, int):  # YAML reads a bare 16:40 as a number in base 60.
-        raise ValueError("two numbers, as in [16, 100]")
     try:
         shortest, longest = map(_SIDE, value.split(":") if isinstance(value, str) else value)
     except (TypeError, ValueError):

@@ -26,12 +26,17 @@ def confidence_of(forest: Forest, boxes: Array, odds: Array, contrasts: Array) -
 
     An order shares its weight out among an image's boxes, so even a blank image has a best one.
     """
+    odds = odds * clarity_of(forest, boxes, contrasts)
+    return odds / (1 + odds)
+
+
+def clarity_of(forest: Forest, boxes: Array, contrasts: Array) -> Array:
+    """(n,) from 0 to 1: the part of each box's odds that its contrast leaves."""
     rows = forest.finest[::8, :, 1].astype(np.int16)
     noise = np.median(abs(np.diff(rows, append=rows[:, :1])))
     pixels = areas(boxes) * (forest.finest[..., 0].size / math.prod(forest.size))
     squares = np.square(contrasts)
-    odds = odds * squares / (squares + _FAINT_COLOUR**2 + (_NOISE_MARGIN * noise) ** 2 / pixels)
-    return odds / (1 + odds)
+    return squares / (squares + _FAINT_COLOUR**2 + (_NOISE_MARGIN * noise) ** 2 / pixels)
 
 
 @kernel

@@ -7,6 +7,7 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.ranking.candidates import Candidates
+from selsearch_cli.ranking.confidence import clarity_of
 from selsearch_cli.ranking.contrast import edge_shapes
 from selsearch_cli.ranking.paper import paper_values
 from selsearch_cli.ranking.votes import Votes, count_votes
@@ -17,11 +18,15 @@ _ON_BORDER = 0.5  # A box on the image's border is seldom a whole object.
 
 
 class Weighed(NamedTuple):
-    """(n, 4) int32 `boxes`, their (n, 2) int32 hierarchies and nodes, and (n,) `weights`."""
+    """(n, 4) int32 `boxes`, their (n, 2) int32 hierarchies and nodes, and (n,) `weights`.
+
+    `clarity`, (n,) from 0 to 1, is low where a box's contrast is faint or could be noise.
+    """
 
     boxes: Array
     nodes: Array
     weights: Array
+    clarity: Array
 
     def take(self, rows: Array) -> "Weighed":
         return Weighed(*(column.take(rows, axis=0) for column in self))
@@ -31,13 +36,15 @@ def paper_weights(candidates: Candidates, tile: Tile, pixel_hash: int) -> Weighe
     """Among the nodes of the whole image, a position would be larger as the tile is smaller."""
     chosen, values = paper_values(candidates, tile.config.seed, pixel_hash)
     ranked = candidates.ranked(chosen)
-    return Weighed(ranked.boxes, ranked.nodes, math.prod(tile.full_size) / (values + 1))
+    weights = math.prod(tile.full_size) / (values + 1)
+    return Weighed(ranked.boxes, ranked.nodes, weights, np.ones(len(weights)))
 
 
 def consensus_weights(forest: Forest, candidates: Candidates, tile: Tile) -> Weighed:
     votes = tile_votes(forest, candidates, tile)
     ranked = candidates.ranked(votes.nodes)
-    return Weighed(ranked.boxes, ranked.nodes, votes.weights)
+    clarity = clarity_of(forest, ranked.boxes, votes.contrasts)
+    return Weighed(ranked.boxes, ranked.nodes, votes.weights, clarity)
 
 
 def tile_votes(forest: Forest, candidates: Candidates, tile: Tile) -> Votes:

@@ -25,9 +25,10 @@ from selsearch_cli.search.regions import Hierarchy, Regions
 from selsearch_cli.search.tiles import Tile, area_in_photos, grow_tile, plan_tiles
 from selsearch_cli.search.trees import Size, stored_trees
 
-_SHORTLIST_PER_PHOTO = 5000
+_SHORTLIST_PER_PHOTO = 10_000  # see `area_in_photos`
 _LONGEST_SHORTLIST = 500_000
-_PICKED_SHARE = 0.25
+_PICKED_SHARE = 0.4  # of the shortlist, by the cover
+_ODDS_PER_SUPPORT = 150  # fitted to five kinds of scene and to photos together
 _IOU_FLOOR = 0.5
 _SIZES_PER_OCTAVE = 6
 _RARE_SIZE = 0.05  # A size that no other box has still keeps about a fifth of its weight.
@@ -108,17 +109,22 @@ def _one_order(
     # Some boxes come from two levels, so more are held than will be returned.
     heaviest = _heaviest(_in_image(tiles, by_tile), top and 2 * top + n_listed)
     boxes, box_of = distinct(heaviest.boxes)
-    order = np.arange(len(boxes))
-    nodes = heaviest.nodes[np.diff(np.maximum.accumulate(box_of), prepend=-1) > 0]
-    if config.rank != "paper":
-        weights = np.bincount(box_of[:n_listed], heaviest.weights[:n_listed])
-        if config.object_size and config.rank == "consensus":
-            weights = weights * _size_prior(boxes[: len(weights)], weights, config.object_size)
-        n_picks = math.ceil(_PICKED_SHARE * n_listed)
-        index = index_boxes(boxes[: len(weights)], _IOU_FLOOR)
-        first = greedy_cover(index, weights, min(top or n_picks, n_picks)).picks
-        order = np.concatenate([first, np.delete(order, first)])
-    return Ranked(boxes.take(order[:top], axis=0), nodes.take(order[:top], axis=0))
+    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(box_of), prepend=-1))
+    if config.rank == "paper":
+        return Ranked(boxes[:top], heaviest.nodes.take(firsts[:top], axis=0))
+    weights = np.bincount(box_of[:n_listed], heaviest.weights[:n_listed])
+    listed = boxes[: len(weights)]
+    if config.object_size and config.rank == "consensus":
+        weights = weights * _size_prior(listed, weights, config.object_size)
+    n_picks = math.ceil(_PICKED_SHARE * n_listed)
+    cover = greedy_cover(index_boxes(listed, _IOU_FLOOR), weights, min(top or n_picks, n_picks))
+    order = np.concatenate([cover.picks, np.delete(np.arange(len(boxes)), cover.picks)])[:top]
+    # Support is a share of all weight. Per photo's area, it does not depend on the image's size.
+    odds = np.zeros(len(boxes))
+    odds[: len(listed)] = _ODDS_PER_SUPPORT * n_photos * cover.support
+    odds = odds[order] * heaviest.clarity[firsts[order]]
+    nodes = heaviest.nodes.take(firsts[order], axis=0)
+    return Ranked(boxes.take(order, axis=0), nodes, odds / (1 + odds))
 
 
 def _size_prior(boxes: Array, weights: Array, object_size: tuple[int, int]) -> Array:
@@ -142,9 +148,11 @@ def _size_prior(boxes: Array, weights: Array, object_size: tuple[int, int]) -> A
 def _in_image(tiles: Sequence[Tile], by_tile: Iterable[Weighed]) -> Iterator[Weighed]:
     """The boxes that each tile owns, in the image's pixels and its numbering of hierarchies."""
     for tile, own, weighed in zip(tiles, _hierarchy_ranges(tiles), by_tile, strict=True):
-        boxes, nodes, weights = weighed.take(np.flatnonzero(tile.owns(weighed.boxes)))
+        boxes, nodes, weights, clarity = weighed.take(np.flatnonzero(tile.owns(weighed.boxes)))
         nodes[:, 0] += own.start
-        yield Weighed(boxes + tile.origin, nodes, weights.astype(np.float32))
+        yield Weighed(
+            boxes + tile.origin, nodes, weights.astype("float32"), clarity.astype("float32")
+        )
 
 
 def _hierarchy_ranges(tiles: Sequence[Tile]) -> Iterator[slice]:

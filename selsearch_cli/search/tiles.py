@@ -31,7 +31,7 @@ _CONTEXT = 8  # The margin reaches this far beyond the longest box.
 _CORE = 800  # Larger cores waste less on margins, but no longer fit the CPU's cache.
 _UNIT_AREA = 128**2  # Size and fill are measured against this, whatever the tile's own area.
 
-_PHOTO_MEGAPIXELS = 0.41  # A config's own strategies, and its `top`, are meant for this area.
+_PHOTO_MEGAPIXELS = 0.5  # A config's own strategies, and its `top`, are meant for this area.
 _FULL_RESOLUTION_SIZES = 8, 64  # the sides that tiles add: full-size pixels, and those of a photo
 _STRIP_PIXELS = 1 << 23
 

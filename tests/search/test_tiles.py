@@ -92,6 +92,17 @@ def test_boxes_are_distinct_within_the_range_and_keep_their_masks(small_tiles, r
         assert fit == 1 or (rank == "learned" and fit > 0.2)
 
 
+def test_confidence_tells_objects_from_background_at_any_image_size():
+    medians = []
+    for n in (2, 4):
+        found = propose(np.tile(SCENE, (n, n, 1)), "turbo", object_size=SIZES, regions=False)
+        found = found[(found.boxes[:, 2:] <= SCENE.shape[1::-1]).all(axis=1)]
+        fits = best(found.boxes, OBJECTS)
+        assert found.confidence[fits < 0.1].max() < 0.1
+        medians.append(np.median(found.confidence[fits > 0.8]))
+    assert medians[0] > 0.1 and medians[1] == pytest.approx(medians[0], rel=0.2)
+
+
 def test_seams_do_not_show(monkeypatch):
     """The same scene as one tile per level, and cut into so many that most objects meet a seam."""
     image, objects = crowd(1, 600, 720)
@@ -118,7 +129,7 @@ def test_threads_regions_and_top_change_no_box(small_tiles, monkeypatch, rank):
 
 
 def test_a_presets_cap_grows_with_the_area_and_top_stays_absolute():
-    image = np.random.default_rng(0).integers(0, 256, (250, 410, 3), np.uint8).repeat(4, 0)
+    image = np.random.default_rng(0).integers(0, 256, (250, 500, 3), np.uint8).repeat(4, 0)
     image = image.repeat(4, 1)  # four times the area of a photo
     assert len(propose(image, "turbo", object_size="8:60")) == 4 * load_config("turbo").top
     assert len(propose(image, "turbo", object_size="8:60", top=3000)) == 3000

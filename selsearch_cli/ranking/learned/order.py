@@ -53,7 +53,7 @@ def learned_order(forest: Forest, candidates: Candidates, config: Config) -> Ran
     assert config.model_path
     network, listed = load_ranker(config.model_path), shortlist(forest, config, candidates)
     predictions = split_outputs(network(listed.features))
-    sources, regressed, weights = _regress(listed, predictions, forest.size, config)
+    sources, regressed, weights = regress(listed, predictions, forest.size, config)
     n_picks = min(config.top or _MAX_PICKS, _MAX_PICKS)
     first = greedy_cover(index_boxes(regressed, _IOU_FLOOR), weights, n_picks).picks
     boxes, box_of = distinct(np.concatenate([regressed[first], listed.by_votes.boxes]))
@@ -61,7 +61,7 @@ def learned_order(forest: Forest, candidates: Candidates, config: Config) -> Ran
     return Ranked(boxes[: config.top], nodes[_is_first(box_of)][: config.top])
 
 
-def _regress(
+def regress(
     listed: Shortlist, predictions: Predictions, size: tuple[int, int], config: Config
 ) -> tuple[Array, Array, Array]:
     """The heaviest distinct boxes, regressed or not: their shortlist rows, sides and weights."""
@@ -82,9 +82,9 @@ def _weights(listed: Shortlist, predictions: Predictions) -> Array:
     """(n, components + 1): the weight of each regressed version of a box, then of the original."""
     # A cluster of similar boxes would otherwise count one object many times.
     redundancy = np.exp(listed.log_neighbours / 2)
-    seen = _logistic(predictions.score) / redundancy
+    seen = logistic(predictions.score) / redundancy
     # Regression pulls a box towards the annotated classes, so other objects keep the original.
-    unseen = _logistic(predictions.fit) * np.sqrt(np.sqrt(listed.votes) / redundancy)
+    unseen = logistic(predictions.fit) * np.sqrt(np.sqrt(listed.votes) / redundancy)
     seen, unseen = seen / seen.sum(), unseen / unseen.sum()
     mixture = np.exp(predictions.mixture - predictions.mixture.max(axis=1, keepdims=True))
     mixture /= mixture.sum(axis=1, keepdims=True)
@@ -92,7 +92,7 @@ def _weights(listed: Shortlist, predictions: Predictions) -> Array:
     return np.column_stack([mixture * seen[:, None], original])
 
 
-def _logistic(logits: Array) -> Array:
+def logistic(logits: Array) -> Array:
     return 1 / (1 + np.exp(-logits.clip(-50, 50).astype(np.float64)))
 
 

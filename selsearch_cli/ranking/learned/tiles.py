@@ -3,11 +3,13 @@
 import numpy as np
 
 from selsearch_cli.ranking.candidates import Candidates
+from selsearch_cli.ranking.confidence import clarity_of
+from selsearch_cli.ranking.contrast import box_contrasts
 from selsearch_cli.ranking.cover import by_weight
 from selsearch_cli.ranking.learned.features import N_FEATURES, box_features
 from selsearch_cli.ranking.learned.model_file import load_ranker
 from selsearch_cli.ranking.learned.network import split_outputs
-from selsearch_cli.ranking.learned.order import SHORTLIST, Shortlist, _logistic, _regress, shortlist
+from selsearch_cli.ranking.learned.order import SHORTLIST, Shortlist, logistic, regress, shortlist
 from selsearch_cli.ranking.tile_weights import Weighed, tile_votes
 from selsearch_cli.search.forest import Forest
 from selsearch_cli.search.tiles import Tile
@@ -36,14 +38,16 @@ def learned_weights(forest: Forest, candidates: Candidates, tile: Tile) -> Weigh
     assert tile.config.model_path
     listed = tile_shortlist(forest, candidates, tile)
     predictions = split_outputs(load_ranker(tile.config.model_path)(listed.features))
-    sources, regressed, shares = _regress(listed, predictions, forest.size, tile.config)
+    sources, regressed, shares = regress(listed, predictions, forest.size, tile.config)
     # The shares add up alike in every tile, so they are scaled by how much the model sees in it.
-    seen = _logistic(predictions.score) / np.exp(listed.log_neighbours / 2)
+    seen = logistic(predictions.score) / np.exp(listed.log_neighbours / 2)
     weights = np.sqrt(shares * seen.sum() * np.sqrt(listed.votes[sources]))
     others = listed.by_votes
     by_place = _UNSCORED * len(others.boxes) / np.arange(1, len(others.boxes) + 1)
+    boxes = np.concatenate([regressed, others.boxes])
     return Weighed(
-        np.concatenate([regressed, others.boxes]),
+        boxes,
         np.concatenate([others.nodes[sources], others.nodes]),
         np.concatenate([weights, by_place]),
+        clarity_of(forest, boxes, box_contrasts(forest, boxes)[0]),
     )
