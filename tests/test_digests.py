@@ -14,19 +14,19 @@ PINNED_VERSION = 2
 DIGESTS = {
     ("single", "paper"): "4ccbec2a650271f2",
     ("single", "consensus"): "64eee0f0690a2db1",
-    ("single", "learned"): "ae637c171d426147",
+    ("single", "learned"): "44d86222a1f01b76",
     ("fast", "paper"): "19df465a22bd221c",
     ("fast", "consensus"): "e1667eb1f08b479a",
-    ("fast", "learned"): "780db57d310433c3",
+    ("fast", "learned"): "e2d9a70edc23c7e2",
     ("quality", "paper"): "3f72a57f954c05d8",
     ("quality", "consensus"): "765329cb31c52c50",
-    ("quality", "learned"): "b3107cfaaf2e08ec",
+    ("quality", "learned"): "65d8031a7b43e913",
     ("turbo", "paper"): "39158a329c1f008d",
     ("turbo", "consensus"): "12177b42041992d5",
-    ("turbo", "learned"): "7769283e19f74294",
+    ("turbo", "learned"): "2a94011f88cb3264",
     ("balanced", "paper"): "88ae63dc43d1e069",
     ("balanced", "consensus"): "456ffdd8ed5a5e97",
-    ("balanced", "learned"): "be8519045c7bede9",
+    ("balanced", "learned"): "de70206a28bc2583",
 }
 # The learned order takes logarithms, whose last bit can differ between CPU types. That can swap
 # two late boxes, so only its first ones are pinned.

@@ -11,7 +11,7 @@ from selsearch_cli.annotations.examples import all_examples
 from selsearch_cli.annotations.voc import VocAnnotations
 from selsearch_cli.boxes import overlaps
 
-ORDERS = ["consensus"]
+ORDERS = ["consensus", "learned"]
 PHOTO = scene(1, 150, 200, noise=15, n_objects=10)[0]
 RANDOM = np.random.default_rng(0)
 EMPTY = {

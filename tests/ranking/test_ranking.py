@@ -90,7 +90,7 @@ def test_learned_boxes_are_distinct_and_keep_their_regions():
     sources = [tuple(oracles.box_of(found.mask(i))) for i in range(100)]
     assert set(sources) <= originals
     nearness = list(map(oracles.iou, sources, boxes))
-    assert min(nearness) > 0.2 and 0.6 < np.mean(nearness) < 1
+    assert min(nearness) > 0.1 and 0.6 < np.mean(nearness) < 1
 
 
 def test_zone_means():

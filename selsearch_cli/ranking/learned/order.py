@@ -11,6 +11,8 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.config import Config
 from selsearch_cli.ranking.candidates import Candidates, Ranked, allowed, distinct, gather
+from selsearch_cli.ranking.confidence import confidence_of
+from selsearch_cli.ranking.contrast import box_contrasts
 from selsearch_cli.ranking.cover import by_weight, greedy_cover, index_boxes
 from selsearch_cli.ranking.learned.features import N_FEATURES, box_features
 from selsearch_cli.ranking.learned.model_file import load_ranker
@@ -22,7 +24,9 @@ from selsearch_cli.search.forest import Forest
 SHORTLIST = 3000  # The network sees this many candidates.
 _MAX_REGRESSED = 4500  # This many of their versions enter the set cover,
 _MAX_PICKS = 1200  # which picks this many.
-_IOU_FLOOR = 0.6
+_IOU_FLOOR = 0.55
+_NEAR_IOU = 0.4  # A box that is this near to a likely one adds to its confidence.
+_UNSCORED_ODDS = 0.02
 _ORIGINAL_WEIGHT = 0.3  # A box's regressed versions weigh 1 together.
 _UNSEEN_WEIGHT = 1.5  # Objects of annotated classes weigh 1 together.
 
@@ -57,8 +61,25 @@ def learned_order(forest: Forest, candidates: Candidates, config: Config) -> Ran
     n_picks = min(config.top or _MAX_PICKS, _MAX_PICKS)
     first = greedy_cover(index_boxes(regressed, _IOU_FLOOR), weights, n_picks).picks
     boxes, box_of = distinct(np.concatenate([regressed[first], listed.by_votes.boxes]))
-    nodes = np.concatenate([listed.by_votes.nodes[sources[first]], listed.by_votes.nodes])
-    return Ranked(boxes[: config.top], nodes[_is_first(box_of)][: config.top])
+    kept = np.flatnonzero(_is_first(box_of))[: config.top]
+    boxes, rows = boxes[: config.top], np.r_[sources[first], : len(listed.by_votes.boxes)][kept]
+    believed = weights * _logistic(predictions.score)[sources]
+    odds = np.r_[_cluster_odds(regressed, believed)[first], _own_odds(listed, predictions)][kept]
+    confidence = confidence_of(forest, boxes, odds, box_contrasts(forest, boxes)[0])
+    return Ranked(boxes, listed.by_votes.nodes[rows], confidence)
+
+
+def _cluster_odds(boxes: Array, weights: Array) -> Array:
+    """The odds of a hit, from the weight of all boxes nearby. The constants are a logistic fit."""
+    support = greedy_cover(index_boxes(boxes, _NEAR_IOU), weights, 1).support * weights.sum()
+    return 9 * support**0.62
+
+
+def _own_odds(listed: Shortlist, predictions: Predictions) -> Array:
+    """The odds for each of `listed.by_votes`, from its own score if it has one, by a like fit."""
+    odds = np.full(len(listed.by_votes.boxes), _UNSCORED_ODDS)
+    odds[: len(listed.boxes)] = np.exp(0.84 * predictions.score.clip(-50, 50) - 0.15)
+    return odds
 
 
 def regress(
