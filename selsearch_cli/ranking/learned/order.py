@@ -63,7 +63,7 @@ def learned_order(forest: Forest, candidates: Candidates, config: Config) -> Ran
     boxes, box_of = distinct(np.concatenate([regressed[first], listed.by_votes.boxes]))
     kept = np.flatnonzero(_is_first(box_of))[: config.top]
     boxes, rows = boxes[: config.top], np.r_[sources[first], : len(listed.by_votes.boxes)][kept]
-    believed = weights * _logistic(predictions.score)[sources]
+    believed = weights * logistic(predictions.score)[sources]
     odds = np.r_[_cluster_odds(regressed, believed)[first], _own_odds(listed, predictions)][kept]
     confidence = confidence_of(forest, boxes, odds, box_contrasts(forest, boxes)[0])
     return Ranked(boxes, listed.by_votes.nodes[rows], confidence)
