@@ -14,6 +14,7 @@ from selsearch_cli.errors import ImageError
 from selsearch_cli.images import tiff_layout, with_pillow
 from selsearch_cli.images.bands import band_indices
 from selsearch_cli.images.orientation import (
+    TRANSPOSING,
     TURNS,
     UNKNOWN,
     Frames,
@@ -32,8 +33,7 @@ _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 def decode(file: BinaryIO, bands: tuple[int, ...] | None) -> tuple[Array, Frames, int]:
     """The first page's pixels as displayed, the loaders' frames and the number of bands."""
-    # The name is fixed because tifffile would read the same bytes differently by their suffix.
-    with tifffile.TiffFile(file, name="image.tif") as tiff:
+    with _opened(file) as tiff:
         page = tiff_layout.first_page(tiff)
         turn, frames = _turn_and_frames(page)
         is_plain = page.photometric in (*_PLAIN_COLOURS, PHOTOMETRIC.PALETTE)
@@ -48,6 +48,19 @@ def decode(file: BinaryIO, bands: tuple[int, ...] | None) -> tuple[Array, Frames
                     turn = 1  # Pillow turns a TIFF as it loads it
                 pixels, n_bands = with_pillow.pixels_of(image, file, bands)
     return turned(pixels, turn), frames, n_bands
+
+
+def displayed_size(file: BinaryIO) -> tuple[int, int]:
+    """The width and height of what `decode` gives, from the header alone."""
+    with _opened(file) as tiff:
+        page = tiff_layout.first_page(tiff)
+        width, height = tiff_layout.stored_size(tiff, page)
+        return (height, width) if _turn_and_frames(page)[0] in TRANSPOSING else (width, height)
+
+
+def _opened(file: BinaryIO) -> Any:
+    # The name is fixed because tifffile would read the same bytes differently by their suffix.
+    return tifffile.TiffFile(file, name="image.tif")
 
 
 def _check_for_pillow(page: Any) -> None:

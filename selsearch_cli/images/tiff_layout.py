@@ -37,9 +37,16 @@ def first_page(tiff: Any) -> Any:
     return page
 
 
+def stored_size(tiff: Any, page: Any) -> tuple[int, int]:
+    """The width and height, before any turn."""
+    if _pages_are_rows(tiff, page):
+        return page.imagelength, tiff.series[0].shape[0]
+    return page.imagewidth, page.imagelength
+
+
 def bands_of(tiff: Any, page: Any, no_data: float | None, pages_too: bool) -> tuple[int, Reader]:
     """The number of bands, and how to read some. With `pages_too`, a stack's pages are bands."""
-    if page.samplesperpixel == 1 and _pages_are_rows(tiff, page):
+    if _pages_are_rows(tiff, page):
         check_size(*tiff.series[0].shape[:2])
         _check_segment(tiff.series[0].nbytes)
         return page.imagewidth, lambda indices: _real(tiff.asarray(maxworkers=1)[..., indices])
@@ -56,7 +63,7 @@ def bands_of(tiff: Any, page: Any, no_data: float | None, pages_too: bool) -> tu
 
 def _pages_are_rows(tiff: Any, page: Any) -> bool:
     """`tifffile.imwrite` stores a (height, width, bands) array as a stack of narrow pages."""
-    if page.imagewidth > _MAX_BANDS_AS_COLUMNS or not tiff.is_shaped:
+    if page.samplesperpixel > 1 or page.imagewidth > _MAX_BANDS_AS_COLUMNS or not tiff.is_shaped:
         return False
     shape = tiff.series[0].shape
     return len(shape) == 3 and shape[1:] == page.shape and shape[2] < min(shape[:2])

@@ -130,11 +130,3 @@ def first_full_pixel(index: Array, full: int | Array, working: int | Array) -> A
 def full_edges(full: int, working: int) -> Array:
     """(working + 1,) int32: where each working pixel starts, in full-size pixels."""
     return first_full_pixel(np.arange(working + 1), full, working)
-
-
-def at_full_size(working: Array, width: int, height: int) -> Array:
-    """A label map or mask enlarged to (height, width)."""
-    if working.shape == (height, width):
-        return working
-    wide = working.take(working_index(width, working.shape[1]), axis=1)
-    return wide.take(working_index(height, working.shape[0]), axis=0)

@@ -1,5 +1,6 @@
 """Every command gets its objects by one rule: by name, checked by size, in the displayed frame."""
 
+import io
 import json
 import pickle
 import re
@@ -8,6 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import ExifTags, Image, ImageOps
 
 from selsearch_cli import list_images, open_annotations
@@ -281,6 +283,16 @@ def test_any_value_in_any_place_is_read_left_out_or_refused(tmp_path, kind):
                     if isinstance(masks := pairing.masks(image), Masks):
                         assert len(list(masks.objects)) == len(image.boxes)
     assert n_read
+
+
+@pytest.mark.parametrize(("bands", "orientation"), [(3, 1), (3, 3), (3, 6), (5, None)])
+def test_a_tiff_is_measured_without_decoding_it(monkeypatch, bands, orientation):
+    file, samples = io.BytesIO(), np.zeros((20, 30, bands), np.uint8)
+    tifffile.imwrite(file, samples, extratags=[(274, "H", 1, orientation)] if orientation else [])
+    decoded = read_image(file.getvalue())
+    monkeypatch.setattr("selsearch_cli.images.geometry.read_image", None)
+    file.seek(0)
+    assert read_geometry(file) == (*decoded.pixels.shape[1::-1], decoded.orientation)
 
 
 def test_headers_give_the_size_and_turn_of_the_decoded_image(shared_data):
