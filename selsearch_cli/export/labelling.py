@@ -26,6 +26,7 @@ from selsearch_cli.store.reader import ProposalFile
 log = logging.getLogger(__name__)
 
 CLASSES = ("object",)
+# On VOC `train`, other values raised the F1 score by less than 0.01, and only with a confidence.
 DEFAULT_SELECTION = {"max_overlap": 0.3, "max_area": 0.9, "top": 3}
 MANY_OBJECTS = 100  # per image
 

@@ -339,7 +339,9 @@ class ProposalFile(Mapping[str, Proposals]):
 
     def source_image(self, index: int) -> SourceImage:
         """Where the image at a position lives, in the form that an ImageMapper takes."""
-        name = self.datasets.text("images/name", index)
+        self._reads += 1
+        is_loaded = "names" in vars(self)
+        name = self.names[index] if is_loaded else self.datasets.text("images/name", index)
         if self.source is None:
             raise SelsearchError(
                 f"{self.path} does not say where its images are. {_IF_MOVED.format(name)}"

@@ -239,7 +239,7 @@ def test_scores_one_float32_step_apart_keep_their_values(selsearch, tmp_path, fo
 @pytest.mark.parametrize("format", [name for name in FORMATS if FORMATS[name].needs])
 def test_ids_and_order_are_never_guessed(selsearch, job, tmp_path, format):
     result = selsearch("export", job.file, "--format", format, "-o", tmp_path / "out", status=2)
-    assert "--coco" in result.stderr
+    assert ("--coco" if format == "coco" else "--list") in result.stderr
     assert not list(tmp_path.iterdir())
 
 
