@@ -31,7 +31,13 @@ from selsearch_cli.images.geometry import read_geometry
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.mapping import in_storage_order
-from selsearch_cli.sources.matching import NamedImages, find_entries, other_split, recogniser_of
+from selsearch_cli.sources.matching import (
+    NamedImages,
+    find_entries,
+    other_split,
+    recogniser_of,
+    with_folders,
+)
 from selsearch_cli.sources.source import UNKNOWN
 
 log = logging.getLogger(__name__)
@@ -241,7 +247,7 @@ def pair(images: NamedImages, annotations: Annotations, fewer: str = "") -> Pair
     if (others := annotations.other_names()) != entries:
         is_known = recogniser_of(images)
         entries = max(entries, others, key=lambda names: sum(map(is_known, names)))
-    compare = _comparer(images, annotations)
+    entries, compare = with_folders(images, entries), _comparer(images, annotations)
     positions = find_entries(
         images, entries, annotations, fewer, lambda entry, at: compare(entries.index(entry), at)
     )

@@ -27,7 +27,7 @@ from selsearch_cli.export.originals import Original
 from selsearch_cli.parallel.worker import attempt
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.mapping import ImageMapper
-from selsearch_cli.sources.names import stem_of
+from selsearch_cli.sources.names import FLAT_SEPARATOR, stem_of
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ def entries_of(
 
     Those that would clash, also on a disk that ignores letter case, end in a hash of the name.
     """
-    stems = [file_name(stem_of(image.name).replace("/", "__")) for image in images]
+    stems = [file_name(stem_of(image.name).replace("/", FLAT_SEPARATOR)) for image in images]
     keys = [unicodedata.normalize("NFC", stem).casefold() for stem in stems]
     uses = Counter(keys)
     return [

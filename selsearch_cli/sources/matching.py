@@ -3,13 +3,13 @@
 import logging
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Protocol
 
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.sources.names import stem_of
+from selsearch_cli.sources.names import FLAT_SEPARATOR, stem_of
 from selsearch_cli.sources.source import Source
 
 log = logging.getLogger(__name__)
@@ -62,6 +62,19 @@ def recogniser_of(images: NamedImages) -> Callable[[str], bool]:
     """A test of whether an entry could name one of the images. It indexes them on first use."""
     stems = cache(lambda: {_parts(name)[-1] for name in images.names})
     return lambda entry: _parts(entry)[-1] in stems()
+
+
+def with_folders(images: NamedImages, entries: Sequence[str]) -> Sequence[str]:
+    """The entries, with the image's own name for one that a data set of ours has flattened."""
+    if not any(FLAT_SEPARATOR in entry for entry in entries):
+        return entries
+    stems = Counter(FLAT_SEPARATOR.join(_parts(name)) for name in images.names)
+    nested = {FLAT_SEPARATOR.join(_parts(name)): name for name in images.names if "/" in name}
+    flat, is_known = (_parts(entry)[-1] for entry in entries), recogniser_of(images)
+    return [
+        nested.get(stem, entry) if stems[stem] == 1 and not is_known(entry) else entry
+        for stem, entry in zip(flat, entries, strict=True)
+    ]
 
 
 def match_entries(

@@ -8,6 +8,7 @@ from selsearch_cli._support.image_formats import IMAGE_SUFFIXES
 # A backslash that would read as such an escape is itself escaped, so no two files share a name.
 _ESCAPE = re.compile(rb"\\(?=x(?:5c|[89a-f][0-9a-f]))")
 _ESCAPED = re.compile(rb"\\x(5c|[89a-f][0-9a-f])")
+FLAT_SEPARATOR = "__"  # stands for "/" where a data set needs all images in one folder
 
 
 def to_name(path: str) -> str:

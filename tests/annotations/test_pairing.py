@@ -180,6 +180,17 @@ def test_label_studio_renames_what_is_uploaded(tmp_path):
     assert boxes_of(tmp_path, path) == [list(WIDE)]
 
 
+def test_the_flat_names_of_our_data_sets_find_their_images(tmp_path):
+    for name in ("a/1.png", "b/1.png", "c/1.png", "d/c__1.png"):
+        card(tmp_path / name, WIDE)
+    records = [(f"{name}__1.jpg", (200, 150), WIDE) for name in "bac"]
+    annotations = open_annotations(coco=coco(tmp_path / "a.json", records))
+    assert pair(list_images([tmp_path]), annotations).positions == {0: 1, 1: 0, 2: 3}
+    for listing in (list_images([tmp_path / "a"]), list_images([tmp_path / "b"])):
+        with pytest.raises(SelsearchError, match="No image"):
+            pair(listing, annotations)
+
+
 def test_two_labellers_of_one_image_stay_on_one_side_of_the_split(tmp_path):
     for number in range(5):
         card(tmp_path / f"images/{number}.png", WIDE)
