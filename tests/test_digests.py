@@ -14,19 +14,19 @@ PINNED_VERSION = 2
 DIGESTS = {
     ("single", "paper"): "4ccbec2a650271f2",
     ("single", "consensus"): "64eee0f0690a2db1",
-    ("single", "learned"): "44d86222a1f01b76",
+    ("single", "learned"): "96504cfd4f5aa0e3",
     ("fast", "paper"): "19df465a22bd221c",
     ("fast", "consensus"): "e1667eb1f08b479a",
-    ("fast", "learned"): "e2d9a70edc23c7e2",
+    ("fast", "learned"): "d8cd502b56fb0e55",
     ("quality", "paper"): "3f72a57f954c05d8",
     ("quality", "consensus"): "765329cb31c52c50",
-    ("quality", "learned"): "65d8031a7b43e913",
+    ("quality", "learned"): "476ac1ddeb8fa231",
     ("turbo", "paper"): "39158a329c1f008d",
     ("turbo", "consensus"): "12177b42041992d5",
-    ("turbo", "learned"): "2a94011f88cb3264",
+    ("turbo", "learned"): "6bd46800be6da467",
     ("balanced", "paper"): "88ae63dc43d1e069",
     ("balanced", "consensus"): "456ffdd8ed5a5e97",
-    ("balanced", "learned"): "de70206a28bc2583",
+    ("balanced", "learned"): "1b006ea8e7f25a91",
 }
 # The learned order takes logarithms, whose last bit can differ between CPU types. That can swap
 # two late boxes, so only its first ones are pinned.

@@ -24,11 +24,11 @@ from selsearch_cli.search.forest import Forest
 SHORTLIST = 3000  # The network sees this many candidates.
 _MAX_REGRESSED = 4500  # This many of their versions enter the set cover,
 _MAX_PICKS = 1200  # which picks this many.
-_IOU_FLOOR = 0.55
+_IOU_FLOOR = 0.6
 _NEAR_IOU = 0.4  # A box that is this near to a likely one adds to its confidence.
 _UNSCORED_ODDS = 0.02
 _ORIGINAL_WEIGHT = 0.3  # A box's regressed versions weigh 1 together.
-_UNSEEN_WEIGHT = 1.5  # Objects of annotated classes weigh 1 together.
+_UNSEEN_WEIGHT = 1.35  # Objects of annotated classes weigh 1 together.
 
 
 class Shortlist(NamedTuple):
