@@ -19,6 +19,7 @@ from selsearch_cli.annotations.pairing import pair_all
 from selsearch_cli.images import read_image
 from selsearch_cli.runs import journal
 from selsearch_cli.sources.containers import base, indexing, tar
+from selsearch_cli.sources.containers.open_containers import open_container
 from selsearch_cli.sources.folder import Folder
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.mapping import ImageMapper
@@ -218,6 +219,16 @@ def test_a_list_chooses_members(run, text):
     Path("list.txt").write_text(text + text.split("1")[0] + "1/gone.jpg")
     assert "gone.jpg: No such" in run("a.tar", "b.zip", "--list", "list.txt", status=3)
     assert "(2 new); 2 already done" in run("a.tar", "b.zip")
+
+
+def test_a_zip_member_is_read_without_the_directory_unless_its_offset_is_stale(tmp_path):
+    first, second = list_images([write_zip(tmp_path / "a.zip", photos([0, 1]))])
+    archive = open_container(first.source, "a.zip")
+    assert archive.read("n01/1.jpg", second.offset - 1) == encoded(1)
+    assert "_archive" not in vars(archive)
+    for stale in (first.offset - 1, 7, 10**9):
+        assert archive.read("n01/1.jpg", stale) == encoded(1)
+    archive.close()
 
 
 def test_a_compressed_tar_is_read_in_its_own_order(tmp_path):

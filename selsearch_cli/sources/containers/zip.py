@@ -1,4 +1,4 @@
-"""Zip archives. An offset is a local header's, and serves only to read them in order."""
+"""Zip archives. An offset is that of a member's local header."""
 
 import errno
 import os
@@ -21,7 +21,7 @@ from selsearch_cli.sources.containers.base import (
 # From PKWARE's APPNOTE 4.3.7: signature, flags, method, CRC, two sizes, and two lengths.
 _LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
 _LOCAL_SIGNATURE = b"PK\3\4"
-_SIZES_FOLLOW, _UTF8_NAME = 0x8, 0x800
+_ENCRYPTED, _SIZES_FOLLOW, _UTF8_NAME = 0x1, 0x8, 0x800
 _SIZES_IN_EXTRA = 0xFFFFFFFF
 
 
@@ -32,11 +32,12 @@ class Zip(Container):
                 yield _name_of(info), info.header_offset
 
     def read(self, member: str, offset: int) -> bytes:
-        if (info := self._infos.get(member)) is None:
+        at_offset = self._described_at(offset, member)
+        if (info := at_offset or self._infos.get(member)) is None:
             raise FileNotFoundError(errno.ENOENT, "No such file in the archive")
         check_size(info.file_size)
         content: Any
-        if self._archive:
+        if not at_offset and self._archive:
             content = self._archive.open(info)
         else:
             self.file.seek(info.header_offset)
@@ -44,6 +45,16 @@ class Zip(Container):
             content = zipfile.ZipExtFile(self.file, "r", info)
         # With a size, a member that expands beyond what it states is cut short, and fails its CRC.
         return content.read(info.file_size + 1)
+
+    def _described_at(self, offset: int, member: str) -> zipfile.ZipInfo | None:
+        """The member, if its local header says all. That spares each worker the directory, which
+        takes about 600 MB per million members."""
+        self.file.seek(offset)
+        info = self._local_header()
+        if not info or info.flag_bits & (_ENCRYPTED | _SIZES_FOLLOW) or _name_of(info) != member:
+            return None
+        info.header_offset = offset
+        return info if 0 < info.file_size < _SIZES_IN_EXTRA else None
 
     @cached_property
     def _archive(self) -> zipfile.ZipFile | None:
