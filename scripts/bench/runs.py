@@ -89,7 +89,7 @@ def main(folder: Path, n_images: int, preset: str, scratch: Path) -> None:
     print(
         f"{n} images: {one.seconds:.1f} s with one worker, {two.seconds:.1f} s with two "
         f"({one.seconds / two.seconds:.2f} times as fast)\n"
-        f"CPU an image: {1000 * cpu / n:.1f} ms, of which the search is {1000 * search / n:.1f}; "
+        f"CPU per image: {1000 * cpu / n:.1f} ms, of which the search is {1000 * search / n:.1f}; "
         f"the rest, start-up included, is {1 - search / cpu:.0%}\n"
         f"Peak memory: parent {two.parent_mb:.0f} MB, worker {two.worker_mb:.0f} MB"
     )
@@ -99,7 +99,7 @@ def main(folder: Path, n_images: int, preset: str, scratch: Path) -> None:
     write_records(scratch / "again.h5", header, records)
     writing, on_main = (time.process_time() - started) / n, (time.thread_time() - on_main) / n
     print(
-        f"Parent's CPU an image: {1000 * (parent - writing):.2f} ms while workers search, then "
+        f"Parent's CPU per image: {1000 * (parent - writing):.2f} ms while workers search, then "
         f"{1000 * writing:.2f} ms to write, of which threads share {1000 * (writing - on_main):.2f}"
     )
     bare = replace(header, config=replace(config, regions=False))
