@@ -172,7 +172,7 @@ def plot(rows, path):
                     (-6 if left else 6, -3),
                     textcoords="offset points", ha="right" if left else "left", fontsize=9,
                 )  # fmt: skip
-        axes.set(xscale="log", xlim=(2, 20_000), xlabel="ms per image, one core", ylabel=label)
+        axes.set(xscale="log", xlim=(4, 40_000), xlabel="ms per image, one core", ylabel=label)
         axes.grid(alpha=0.3)
     figure.suptitle("selsearch (blue) and other implementations (orange) on VOC 2007 val")
     path.parent.mkdir(parents=True, exist_ok=True)
