@@ -104,7 +104,7 @@ def test_the_data_loader_keeps_pixels_boxes_and_masks_aligned(
     samples.append(pickle.loads(pickle.dumps(page.loader.dataset))[0])  # as a spawned worker does
     stems_on_the_left = set()
     for sample in samples:
-        red, masks = sample["image"][1].numpy() < 60, sample["masks"].numpy()
+        red, masks = sample["image"][1].numpy() < 60, page.masks_of(sample).numpy()
         fits = (masks & red).sum((1, 2)) / (masks | red).sum((1, 2))
         rows, columns = masks[fits.argmax()].nonzero()
         bounds = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1

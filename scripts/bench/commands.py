@@ -161,7 +161,7 @@ SECTIONS = {
             reading("few", "h5py, `json.load`", before=FEW_JSON), "checks"),
     ],
     "pictures": [
-        Job("`show`", 10_000, "show {few} 000000.jpg -o out.png", RESAVED),
+        Job("`show`", 10_000, "show {few} 000000.jpg -o out.png", RESAVED, "imports"),
         Job("`show`, 12 megapixels", 0, f"show {LARGE}", RESAVED_LARGE),
         Job("`show --masks`, the same", 0, f"show {LARGE} --masks", RESAVED_LARGE, "numba"),
         Job("`show --levels`, the same", 0, f"show {LARGE} --levels", RESAVED_LARGE, "numba"),

@@ -102,7 +102,10 @@ def loader_costs(folder: Path, config: Config, workers: int) -> list[dict[str, o
         for _ in range(ROUNDS):
             for name, loader in loaders.items():
                 started = cpu_seconds()
-                n_images = sum(map(len, loader))
+                n_images = 0
+                for batch in loader:
+                    n_images += len(batch)
+                    _ = [manual["masks_of"](sample) for sample in batch if "bits" in sample]
                 rates[name] = max(rates[name], n_images / (cpu_seconds() - started))
         return [
             {
