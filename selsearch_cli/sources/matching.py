@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Protocol
@@ -68,13 +68,16 @@ def with_folders(images: NamedImages, entries: Sequence[str]) -> Sequence[str]:
     """The entries, with the image's own name for one that a data set of ours has flattened."""
     if not any(FLAT_SEPARATOR in entry for entry in entries):
         return entries
-    stems = Counter(FLAT_SEPARATOR.join(_parts(name)) for name in images.names)
-    nested = {FLAT_SEPARATOR.join(_parts(name)): name for name in images.names if "/" in name}
-    flat, is_known = (_parts(entry)[-1] for entry in entries), recogniser_of(images)
-    return [
-        nested.get(stem, entry) if stems[stem] == 1 and not is_known(entry) else entry
-        for stem, entry in zip(flat, entries, strict=True)
-    ]
+    by_flat_stem: dict[str, list[str]] = defaultdict(list)
+    for name in images.names:
+        by_flat_stem[FLAT_SEPARATOR.join(_parts(name))].append(name)
+    is_known = recogniser_of(images)
+
+    def unflattened(entry: str) -> str:
+        names = by_flat_stem.get(_parts(entry)[-1], [])
+        return names[0] if len(names) == 1 and "/" in names[0] and not is_known(entry) else entry
+
+    return list(map(unflattened, entries))
 
 
 def match_entries(
