@@ -10,6 +10,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import tifffile
+from image_files import READS_AVIF
 from PIL import ExifTags, Image, ImageOps
 
 from selsearch_cli import list_images, open_annotations
@@ -307,9 +308,10 @@ def test_a_tiff_is_measured_without_decoding_it(monkeypatch, bands, orientation)
 
 
 def test_headers_give_the_size_and_turn_of_the_decoded_image(shared_data):
-    paths = list_images([shared_data / "formats"])
-    assert len(paths) > 100
-    for image in paths:
+    listed = list_images([shared_data / "formats"])
+    images = [image for image in listed if READS_AVIF or not image.name.endswith(".avif")]
+    assert len(images) > 100
+    for image in images:
         decoded = read_image(str(image))
         with image.open() as file:
             assert read_geometry(file) == (*decoded.pixels.shape[1::-1], decoded.orientation), image
