@@ -21,7 +21,6 @@ import numpy as np
 from PIL import Image
 
 from selsearch_cli import list_images, load_config, open_proposals, propose, run
-from selsearch_cli.cli import options
 from selsearch_cli.export.formats import DATASETS, FORMATS
 from selsearch_cli.store.layout import Header, Record, Shard
 from selsearch_cli.store.writer import write_records
@@ -479,7 +478,7 @@ def row(job: Job, is_call: bool, data: Path, root: Path) -> str:
 
 
 @click.command(help=__doc__)
-@click.argument("data", type=options.FOLDER)
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
 def main(data: Path, sections: tuple[str, ...]) -> None:
     with tempfile.TemporaryDirectory() as root:

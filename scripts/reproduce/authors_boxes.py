@@ -14,7 +14,6 @@ from skimage.segmentation import felzenszwalb
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.api import propose
-from selsearch_cli.cli import options
 from selsearch_cli.images import read_image
 
 BASE = {"colour_spaces": "RGB", "similarities": "flat", "k": 100}
@@ -29,7 +28,7 @@ def our_labels(change: dict[str, object], rgb: Array) -> Array:
 
 
 @click.command(help=__doc__)
-@click.argument("folder", type=options.FOLDER)
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(folder: Path) -> None:
     published = []
     for path in sorted(folder.glob("*_boxes.csv")):

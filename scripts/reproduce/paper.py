@@ -175,7 +175,7 @@ def markdown(
 
 
 @click.command(help=__doc__)
-@click.argument("voc", type=options.FOLDER)
+@click.argument("voc", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--split", default="val", show_default=True, help="The images for boxes.")
 @click.option("--region-split", default="val", show_default=True, help="The images for regions.")
 @click.option("--page", type=options.FILE, help="Also replace the marked tables in this page.")

@@ -15,7 +15,6 @@ from selsearch_cli import propose
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.annotations.examples import all_examples
 from selsearch_cli.annotations.voc import VocAnnotations
-from selsearch_cli.cli import options
 from selsearch_cli.evaluation import metrics
 from selsearch_cli.search import forest
 
@@ -70,7 +69,7 @@ def _roots(n: int, first: Array, second: Array, weights: Array, k: float, least:
 
 
 @click.command(help=__doc__)
-@click.argument("voc", type=options.FOLDER)
+@click.argument("voc", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--split", default="train", show_default=True)
 @click.option("--images", default=100, show_default=True)
 def main(voc: Path, split: str, images: int) -> None:
