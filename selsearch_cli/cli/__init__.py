@@ -15,10 +15,12 @@ import click
 from selsearch_cli._support.text import printable
 from selsearch_cli.errors import SelsearchError
 
-COMMANDS = (
-    "run", "merge", "info", "config", "eval", "show", "report", "export",
-    "tune", "ranker", "detector", "parts",
-)  # fmt: skip
+_HEADINGS = {
+    "Find and export boxes": ("run", "merge", "config", "export"),
+    "Look at them": ("info", "report", "show", "eval"),
+    "Learn from your images": ("tune", "ranker", "detector", "parts"),
+}
+COMMANDS = tuple(name for names in _HEADINGS.values() for name in names)
 INTERRUPTED = 130
 _WAYS_OUT = {
     errno.EACCES: "Change its permissions, or use another path.",
@@ -32,7 +34,15 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+        return _load(cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for heading, names in _HEADINGS.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(name.ljust(width), _load(name).get_short_help_str(80)) for name in names]
+                )
 
     def invoke(self, ctx: click.Context) -> None:
         """Run a command, print the Outcome that it returns, and end with its exit status."""
@@ -52,6 +62,10 @@ class _Commands(click.Group):
                 click.echo(json.dumps(outcome.figures) if ctx.meta.get("json") else outcome.text)
             outcome.log_failures(ctx.meta.get("allow_failures", False))
             ctx.exit(outcome.exit_status(ctx.meta.get("allow_failures", False)))
+
+
+def _load(name: str) -> click.Command:
+    return import_module(f"{__name__}.{name}").command
 
 
 @contextmanager
@@ -87,14 +101,14 @@ class _Messages(logging.Handler):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="selsearch-cli", prog_name="selsearch")
 def main() -> None:
-    """Ranked object boxes and regions for folders of images, by Selective Search.
+    """Ranked object boxes and regions for your images, by Selective Search.
 
     \b
     Examples:
       selsearch run photos/ -o proposals.h5
       selsearch report proposals.h5 -o report.html
       selsearch eval proposals.h5 --coco instances.json
-      selsearch export proposals.h5 --format detectron2 --coco instances.json -o train.pkl
+      selsearch export proposals.h5 --format yolo -o dataset/
     """
     messages = logging.getLogger("selsearch_cli")
     messages.handlers = [_Messages()]

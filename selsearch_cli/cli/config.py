@@ -4,10 +4,11 @@ from pathlib import Path
 
 import click
 
+from selsearch_cli.cli.help_layout import Command
 from selsearch_cli.config import DEFAULT_PRESET, load_config, preset_summaries
 
 
-@click.command("config")
+@click.command("config", cls=Command)
 @click.argument("preset", required=False)
 def command(preset: str | None) -> None:
     """List the presets, or print one to start from.

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from selsearch_cli.cli import options
+from selsearch_cli.cli.help_layout import Group
 
 _model = click.argument("model", type=options.PATH, metavar="MODEL.h5")
 _detections = click.argument("detections", type=options.FILE, metavar="DETECTIONS.json")
@@ -26,7 +27,7 @@ _classes = click.option(
 )
 
 
-@click.group("detector")
+@click.group("detector", cls=Group)
 def command() -> None:
     """Train and use the paper's bag-of-words object detector.
 

@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from selsearch_cli.cli import options
+from selsearch_cli.cli.help_layout import Command
 
 
-@click.command("info")
+@click.command("info", cls=Command)
 @click.argument("path", type=options.PATH, metavar="FILE.h5")
 @options.as_json
 def command(path: Path) -> Any:

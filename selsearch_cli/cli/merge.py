@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from selsearch_cli.cli import options
+from selsearch_cli.cli.help_layout import Command
 
 
-@click.command("merge", short_help="Join the shards of a run into one file.")
+@click.command("merge", cls=Command)
 @click.argument("shards", nargs=-1, required=True, type=options.PATH, metavar="SHARD.h5...")
 @options.output("The HDF5 file to make.")
 @options.jobs
@@ -15,10 +16,10 @@ from selsearch_cli.cli import options
 @click.option("--prune", is_flag=True, help="Drop images of an old output that the shards lack.")
 @options.overwrite
 def command(**given: Any) -> Any:
-    """Join the shards of a run into the file that one run would have made.
+    """Join the files of `run --shard` into one.
 
-    Every shard must be given once, and all must have the same settings and listing. The output
-    does not need the shards afterwards.
+    The result is the file that one run would have made, and does not need the shards afterwards.
+    Give every shard once. All must come from the same inputs and settings.
 
     \b
     Example:

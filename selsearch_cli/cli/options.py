@@ -30,7 +30,6 @@ class _Images(click.Path):
 
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 PATH = click.Path(path_type=Path)
 OUTPUT_FILE = _OutputFile(dir_okay=False, path_type=Path)
 IMAGES = _Images()
@@ -86,15 +85,13 @@ def annotations(required: bool = True) -> Decorator:
         return open_annotations(**arguments) if required or any(arguments.values()) else None
 
     each_format = (
-        click.option(
-            f"--{name}", type=PATH, metavar=one.metavar, help=f"Annotations: {one.description}."
-        )
+        click.option(f"--{name}", type=PATH, metavar=one.metavar, help=f"From {one.description}.")
         for name, one in FORMATS.items()
     )
-    split = click.option("--split", metavar="NAME", help="Only this split of them, such as val.")
+    split = click.option("--split", metavar="NAME", help="Only this split, such as val.")
     frame = click.option(
         "--frame", type=click.Choice(FRAMES, case_sensitive=False),
-        help="Were they made after or before the EXIF turn?  [default: as the boxes tell]",
+        help="Whether they were drawn after or before the EXIF rotation.  [default: detected]",
     )  # fmt: skip
     ignored = click.option(
         "--difficult", "--crowd", "include_ignored", is_flag=True,
@@ -117,20 +114,20 @@ def config(help: str, default: str) -> Decorator:
 def max_images(default: int) -> Decorator:
     return click.option(
         "--max-images", metavar="N", type=click.IntRange(min=5), default=default, show_default=True,
-        help="Use at most this many images, drawn at random.",
+        help="Use at most N, drawn at random.",
     )  # fmt: skip
 
 
 def selection(command: Command) -> Command:
     """The four arguments of `Proposals.select`, under the same names."""
     shares = (
-        ("--min-confidence", "C", "Only boxes with at least this confidence."),
-        ("--max-overlap", "IOU", "Drop a box that overlaps a better one by more than this."),
-        ("--max-area", "SHARE", "Drop boxes that cover more than this share of the image."),
+        ("--min-confidence", "C", "Only boxes with at least this confidence, 0 to 1."),
+        ("--max-overlap", "IOU", "Drop a box whose IoU with a better one is higher."),
+        ("--max-area", "SHARE", "Drop boxes that cover more of the image, 0 to 1."),
     )
     command = click.option(
         "--top", metavar="N", type=click.IntRange(min=1),
-        help="Only each image's first N boxes, of those that the three options above leave.",
+        help="Of the boxes that are left, each image's first N.",
     )(command)  # fmt: skip
     for name, metavar, help in reversed(shares):
         option = click.option(name, metavar=metavar, type=click.FloatRange(0, 1), help=help)
@@ -140,18 +137,15 @@ def selection(command: Command) -> Command:
 
 inputs = click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 image_list = click.option(
-    "--list", "image_list", type=FILE, help="Only these images: one path or id per line."
+    "--list", "image_list", type=FILE, help="Only these images: a path or an id per line."
 )
 jobs = click.option(
     "-j", "--jobs", metavar="N", type=click.IntRange(min=1),
-    help="Cores to use.  [default: all allowed]",
+    help="Cores to use.  [default: all]",
 )  # fmt: skip
-top = click.option(
-    "--top", metavar="N", type=click.IntRange(min=1), help="Only each image's first N boxes."
-)
 object_size = click.option(
     "--object-size", metavar="MIN:MAX",
-    help="The range of your objects' longer side, in pixels. It sets the scales, and tiles.",
+    help="Search only for boxes whose longer side is in this range of pixels.",
 )  # fmt: skip
 seed = click.option(
     "--seed", metavar="N", type=click.IntRange(0, 2**32 - 1),
@@ -181,10 +175,12 @@ proposals_file = _joined(
     moved_images,
 )
 plot = click.option("--plot", type=OUTPUT_FILE, help="Draw the curves into this picture.")
-as_json = _noted("--json", "json", "Print one JSON object instead.")
+as_json = _noted("--json", "json", "Print the result as JSON.")
 overwrite = click.option(
-    "--overwrite", is_flag=True, help="Replace an output of another kind or other settings."
+    "--overwrite",
+    is_flag=True,
+    help="Replace an output that selsearch did not make, or made with other settings.",
 )
 allow_failures = _noted(
-    "--allow-failures", "allow_failures", "Exit with 0, not 3, while failed images are few."
+    "--allow-failures", "allow_failures", "Exit with 0, not 3, if few images fail."
 )

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from selsearch_cli.cli import options
+from selsearch_cli.cli.help_layout import Group
 
 MOST_EXAMPLES = 2000  # from each folder
 MOST_SHOWN = 100
@@ -30,7 +31,7 @@ _inference = click.option(
 _model = click.argument("model", metavar="MODEL.h5", type=options.PATH)
 
 
-@click.group("parts")
+@click.group("parts", cls=Group)
 def command() -> None:
     """Learn to find an object class from images with no boxes.
 

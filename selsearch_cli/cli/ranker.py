@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from selsearch_cli.cli import options
+from selsearch_cli.cli.help_layout import Group
 from selsearch_cli.config import DEFAULT_PRESET
 
 
-@click.group("ranker")
+@click.group("ranker", cls=Group)
 def command() -> None:
     """The model behind --rank learned."""
 

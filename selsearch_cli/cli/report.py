@@ -1,13 +1,14 @@
-"""`selsearch report`."""
+"""`selsearch report`"""
 
 from typing import Any
 
 import click
 
 from selsearch_cli.cli import options
+from selsearch_cli.cli.help_layout import Command
 
 
-@click.command("report")
+@click.command("report", cls=Command)
 @options.proposals_file
 @options.output("The HTML page.")
 @options.annotations(required=False)

@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from selsearch_cli.cli import options
+from selsearch_cli.cli.help_layout import Command
 
 
-@click.command("tune")
+@click.command("tune", cls=Command)
 @options.listing
 @options.annotations()
 @options.output("The config to write.")
@@ -22,15 +23,15 @@ from selsearch_cli.cli import options
     type=click.Choice(["mabo", "ar"]),
     default="mabo",
     show_default=True,
-    help="What to raise: best overlap by class, or average recall.",
+    help="What to raise: mean best overlap, or average recall.",
 )
 @click.option(
-    "--max-boxes", type=click.IntRange(min=1),
+    "--max-boxes", metavar="N", type=click.IntRange(min=1),
     help="Budget of boxes per image, on average.  "
     "[default: 2500, more for tiled images; none with --max-ms]",
 )  # fmt: skip
 @click.option(
-    "--max-ms", type=click.FloatRange(min=0, min_open=True),
+    "--max-ms", metavar="MS", type=click.FloatRange(min=0, min_open=True),
     help="Budget of milliseconds per image, on one core of this machine.",
 )  # fmt: skip
 @options.max_images(500)
@@ -41,12 +42,13 @@ from selsearch_cli.cli import options
 def command(**given: Any) -> Any:
     """Find the best strategies for your images, within a budget.
 
-    A fifth of the images is held out, and the result is shown on them beside the default preset.
+    It needs annotated images, and writes a config for `run -c`. A fifth of the images is held out,
+    and the result is scored on them beside the default preset.
 
     \b
     Examples:
       selsearch tune photos/ --coco instances.json -o mine.yaml
-      selsearch tune photos/ --voc labels/ --max-boxes 1000 --max-ms 10 -o quick.yaml
+      selsearch tune photos/ --voc labels/ --max-ms 10 -o quick.yaml
       selsearch run photos/ -c mine.yaml -o proposals.h5
     """
     return options.call("tuning.tune.tune", **given)
