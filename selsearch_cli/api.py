@@ -65,8 +65,8 @@ def propose(
         raise UsageError(f"threads is {threads!r}; use a whole number from 1 up.")
     decoded = images.as_image(image, config.bands)
     rgb = decoded.pixels
-    ranked, found_regions = search(rgb, config, threads)
     height, width = rgb.shape[:2]
+    ranked, found_regions = search(rgb, (width, height), config, threads)
     regions_held = held_as(config.regions, found_regions, width, height)
     return Proposals(
         ranked.boxes, ranked.scores, width, height, config, regions_held,

@@ -16,14 +16,17 @@ from selsearch_cli.ranking.tiled import redraw_tiles, search_tiles
 from selsearch_cli.search.forest import Forest
 from selsearch_cli.search.regions import Regions
 from selsearch_cli.search.tiles import grow_tile, plan_tiles
-from selsearch_cli.search.trees import stored_trees
+from selsearch_cli.search.trees import Size, stored_trees
 
 
-def search(rgb: Array, config: Config, threads: int = 1) -> tuple[Ranked, Regions]:
-    """The ranked boxes of an (h, w, 3) uint8 image, and the regions behind them."""
+def search(rgb: Array, size: Size, config: Config, threads: int = 1) -> tuple[Ranked, Regions]:
+    """The ranked boxes of an image of `size`, and the regions behind them.
+
+    `rgb`, (h, w, 3) uint8, may be reduced as far as `tiles.least_scale` allows.
+    """
     if config.is_tiled:
-        return search_tiles(rgb, config, threads)
-    forest = forest_of(rgb, config, threads)
+        return search_tiles(rgb, size, config, threads)
+    forest = forest_of(rgb, config, threads, size)
     pixel_hash = zlib.crc32(forest.rgb.data)
     ranked = rank(forest, config, pixel_hash)
     hierarchies = [tree.hierarchy for tree in forest.trees]
@@ -39,9 +42,10 @@ def rank(forest: Forest, config: Config, pixel_hash: int) -> Ranked:
     return order(forest, candidates, config)
 
 
-def forest_of(rgb: Array, config: Config, threads: int = 1) -> Forest:
+def forest_of(rgb: Array, config: Config, threads: int = 1, size: Size | None = None) -> Forest:
     """The hierarchies of an untiled image, which is first reduced to `config.max_megapixels`."""
-    (whole,) = plan_tiles(rgb.shape[1], rgb.shape[0], config)
+    width, height = size or (rgb.shape[1], rgb.shape[0])
+    (whole,) = plan_tiles(width, height, config)
     return grow_tile(rgb, whole, threads)
 
 

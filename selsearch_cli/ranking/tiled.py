@@ -42,13 +42,12 @@ class _Searched(NamedTuple):
     hierarchies: list[Hierarchy]
 
 
-def search_tiles(rgb: Array, config: Config, threads: int = 1) -> tuple[Ranked, Regions]:
-    """The ranked boxes of an (h, w, 3) uint8 image, and its regions if the config keeps any."""
-    height, width = rgb.shape[:2]
-    tiles, pixel_hash = (
-        plan_tiles(width, height, config),
-        zlib.crc32(np.ascontiguousarray(rgb).data),
-    )
+def search_tiles(
+    rgb: Array, size: Size, config: Config, threads: int = 1
+) -> tuple[Ranked, Regions]:
+    """As `order.search`. The regions are left empty unless the config keeps any."""
+    tiles = plan_tiles(*size, config)
+    pixel_hash = zlib.crc32(np.ascontiguousarray(rgb).data)
     labels: list[PackedLabels] = []
     hierarchies: list[Hierarchy] = []
     windows = []
@@ -78,7 +77,7 @@ def search_tiles(rgb: Array, config: Config, threads: int = 1) -> tuple[Ranked, 
     pool = ThreadPoolExecutor(threads)
     try:
         results = (pool.map if threads > 1 else map)(search, range(len(tiles)))
-        ranked = _one_order(tiles, keep_regions(results), (width, height), config)
+        ranked = _one_order(tiles, keep_regions(results), size, config)
     finally:
         pool.shutdown(cancel_futures=True)
     maps = LazyList(partial(unpack, labels), range(len(labels)))

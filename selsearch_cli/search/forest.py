@@ -16,6 +16,7 @@ from selsearch_cli.search.grouping import group
 from selsearch_cli.search.histograms import NO_HISTOGRAMS, histograms, pixel_bins
 from selsearch_cli.search.pyramid import ImagePyramid
 from selsearch_cli.search.regions import Hierarchy
+from selsearch_cli.search.scaling import scaled_size
 from selsearch_cli.search.segmentation import segment
 from selsearch_cli.search.starting_regions import describe
 from selsearch_cli.search.trees import Size, Tree, leaves_of, tree_of
@@ -65,16 +66,18 @@ def grow_forest(
     threads: int = 1,
     timed: Timer = nullcontext,
     unit_area: int | None = None,
+    working_size: Size | None = None,
 ) -> Forest:
     """Search an image that stands for one of `full_size`, with sorted `strategies`.
 
     Each stage runs inside `timed(key)`, with its key from `stages_of`. `group` explains
-    `unit_area`.
+    `unit_area`. The strategies' scales are shares of `working_size`, by default that of `rgb`.
     """
     pyramid, scaled = ImagePyramid(rgb), {}
+    width, height = working_size or pyramid.size
     for scale in dict.fromkeys(strategy.scale for strategy in strategies):
         with timed(scale):
-            scaled[scale] = pyramid.at(scale)
+            scaled[scale] = pyramid.resized(scaled_size(width, height, scale))
 
     def grow(task: list[_Segmentation]) -> list[tuple[Array, list[Tree]]]:
         return list(_grow(scaled[task[0].strategies[0].scale], full_size, task, timed, unit_area))

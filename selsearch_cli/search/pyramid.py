@@ -3,7 +3,6 @@
 import cv2
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.search.scaling import scaled_size
 
 
 class ImagePyramid:
@@ -12,9 +11,6 @@ class ImagePyramid:
     def __init__(self, rgb: Array) -> None:
         self.size = rgb.shape[1], rgb.shape[0]
         self._made = {self.size: rgb}
-
-    def at(self, scale: float) -> Array:
-        return self.resized(scaled_size(*self.size, scale))
 
     def resized(self, size: tuple[int, int]) -> Array:
         reached = self.size

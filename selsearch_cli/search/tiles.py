@@ -34,6 +34,7 @@ _UNIT_AREA = 128**2  # Size and fill are measured against this, whatever the til
 _PHOTO_MEGAPIXELS = 0.5  # A config's own strategies, and its `top`, are meant for this area.
 _FULL_RESOLUTION_SIZES = 8, 64  # the sides that tiles add: full-size pixels, and those of a photo
 _STRIP_PIXELS = 1 << 23
+_LEAST_LONG_SIDE = 400  # The orders look at the image too, however coarse the strategies are.
 
 
 class Tile(NamedTuple):
@@ -46,6 +47,7 @@ class Tile(NamedTuple):
     core: Window | None
     size: Size
     config: Config
+    image_size: Size
 
     @property
     def full_size(self) -> Size:
@@ -73,7 +75,7 @@ def plan_tiles(width: int, height: int, config: Config) -> list[Tile]:
     if not config.object_size:
         megapixels = _PHOTO_MEGAPIXELS if config.is_tiled else config.max_megapixels
         size = working_size(width, height, megapixels)
-        tiles.append(Tile((0, 0, width, height), None, size, config))
+        tiles.append(Tile((0, 0, width, height), None, size, config, (width, height)))
     if config.is_tiled:
         shortest, longest = _size_range(width, height, config)
         for scale in reversed(_scales(shortest, min(longest, max(width, height)))):
@@ -97,8 +99,26 @@ def area_in_photos(width: int, height: int, config: Config) -> float:
     return max(width * height * scale**2 / (_PHOTO_MEGAPIXELS * 1e6), 1)
 
 
+def least_scale(config: Config, width: int, height: int) -> float:
+    """The share of each side of an image that its search needs. A decoder may leave out the rest.
+
+    It is the same for every order, so that all of them rank the same regions.
+    """
+    if config.is_tiled:
+        scale = _scales(*_size_range(width, height, config))[0]
+    elif (size := working_size(width, height, config.max_megapixels)) == (width, height):
+        return 1  # An ordinary photo gives the same boxes from its file as from its pixels.
+    else:
+        finest = scaled_size(*size, max(strategy.scale for strategy in config.hierarchies))
+        scale = max(finest[0] / width, finest[1] / height)
+    return min(max(scale, _LEAST_LONG_SIDE / max(width, height)), 1)
+
+
 def grow_tile(rgb: Array, tile: Tile, threads: int = 1, timed: Timer = nullcontext) -> Forest:
-    """The hierarchies of a tile of the full-size image, with boxes in the tile's own pixels."""
+    """The hierarchies of a tile, with boxes in the tile's own full-size pixels.
+
+    `rgb` is the whole image, at any size from its `least_scale` up.
+    """
     grow = partial(
         grow_forest,
         full_size=tile.full_size,
@@ -106,9 +126,12 @@ def grow_tile(rgb: Array, tile: Tile, threads: int = 1, timed: Timer = nullconte
         threads=threads,
         timed=timed,
     )
+    height, width = rgb.shape[:2]
     if tile.core is None:
-        return grow(ImagePyramid(rgb).resized(tile.size))
-    x0, y0, x1, y1 = tile.window
+        size = min(tile.size[0], width), min(tile.size[1], height)
+        return grow(ImagePyramid(rgb).resized(size), working_size=tile.size)
+    scales = np.divide((width, height), tile.image_size)
+    x0, y0, x1, y1 = np.rint(np.tile(scales, 2) * tile.window).astype(int)
     return grow(_reduced(rgb[y0:y1, x0:x1], tile.size), unit_area=_UNIT_AREA)._replace(is_tile=True)
 
 
@@ -127,7 +150,7 @@ def _level(width: int, height: int, scale: float, config: Config) -> Iterator[Ti
         left, top = max(x0 - margin, 0), max(y0 - margin, 0)
         right, bottom = min(x1 + margin, width), min(y1 + margin, height)
         size = scaled_size(right - left, bottom - top, scale)
-        yield Tile((left, top, right, bottom), (x0, y0, x1, y1), size, config)
+        yield Tile((left, top, right, bottom), (x0, y0, x1, y1), size, config, (width, height))
 
 
 def _cores(length: int, longest: float, margin: int) -> list[tuple[int, int]]:
