@@ -1,6 +1,6 @@
 """Counts, sizes and tables for people to read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 
 def count(number: int, one: str, several: str = "") -> str:
@@ -11,6 +11,11 @@ def in_units(n_bytes: int) -> str:
     from tqdm import tqdm
 
     return tqdm.format_sizeof(n_bytes, "B")
+
+
+def as_options(numbers: Mapping[str, float]) -> str:
+    """Keyword arguments as they are typed on the command line."""
+    return " ".join(f"--{key.replace('_', '-')} {value}" for key, value in numbers.items())
 
 
 def printable(text: str) -> str:

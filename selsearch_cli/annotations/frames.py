@@ -9,10 +9,9 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli.annotations.base import AnnotatedImage, Annotations, Mask
 from selsearch_cli.annotations.opening import FRAMES
 from selsearch_cli.errors import SelsearchError
-from selsearch_cli.images.orientation import TRANSPOSING
+from selsearch_cli.images.orientation import MIRRORING_X, MIRRORING_Y, TRANSPOSING, turned_boxes
 
 DISPLAYED, STORED = FRAMES
-_MIRRORING_X, _MIRRORING_Y = (2, 3, 6, 7), (3, 4, 7, 8)  # the orientations, after any transposition
 
 SLACK = 0.02  # the share of a side by which a box may overhang its image and still fit
 CLEAR_MAJORITY = 3
@@ -45,16 +44,7 @@ class Geometry(NamedTuple):
         return image.boxes * np.where(np.array(image.relative)[:, None], size * 2, 1)
 
     def displayed_boxes(self, boxes: Array, frame: str) -> Array:
-        if frame == DISPLAYED:
-            return boxes
-        x0, y0, x1, y1 = boxes.T
-        if self.orientation in TRANSPOSING:
-            x0, y0, x1, y1 = y0, x0, y1, x1
-        if self.orientation in _MIRRORING_X:
-            x0, x1 = self.width - x1, self.width - x0
-        if self.orientation in _MIRRORING_Y:
-            y0, y1 = self.height - y1, self.height - y0
-        return np.stack([x0, y0, x1, y1], axis=1)
+        return boxes if frame == DISPLAYED else turned_boxes(boxes, *self)
 
     def displayed_mask(self, mask: Mask, frame: str) -> Mask:
         """It is cut to the image, as its own may have been a pixel larger."""
@@ -65,7 +55,7 @@ class Geometry(NamedTuple):
         box = [mask.left, mask.top, mask.left + pixels.shape[1], mask.top + pixels.shape[0]]
         ((left, top, _, _),) = self.displayed_boxes(np.array([box]), frame).tolist()
         pixels = pixels.T if self.orientation in TRANSPOSING else pixels
-        steps = (-1 if self.orientation in one else 1 for one in (_MIRRORING_Y, _MIRRORING_X))
+        steps = (-1 if self.orientation in one else 1 for one in (MIRRORING_Y, MIRRORING_X))
         return Mask(pixels[tuple(slice(None, None, step) for step in steps)], left, top)
 
 

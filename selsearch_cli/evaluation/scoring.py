@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.text import as_options
 from selsearch_cli.annotations.base import AnnotatedImage, Annotations
 from selsearch_cli.annotations.omissions import NO_MASK, LeftOut, Omission
 from selsearch_cli.annotations.pairing import Pairing
@@ -97,9 +98,7 @@ def score(
         f"{'' if regions else '; precision counts one box per object'}."
     )
     if selected:
-        given = methods[0].selection.items()
-        options = " ".join(f"--{key.replace('_', '-')} {value:g}" for key, value in given)
-        protocol += f" Selected with {options}."
+        protocol += f" Selected with {as_options(methods[0].selection)}."
     n_boxes, n_proposals, *by_object = zip(*rows, strict=True)
     scores = Scores(
         label, regions, protocol, counts.tolist(), sorted({*REPORTED_COUNTS, *at}), outcomes,

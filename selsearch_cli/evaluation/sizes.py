@@ -12,6 +12,7 @@ SMALL_SHARE = 1 / 12  # of the side of a square as large as the image
 NOTABLE_SHARE = 0.1
 WIDEST_RANGE = 20  # a search for all of COCO's sizes at once ranks worse than the default
 OUTLIERS = 0.02  # at each end; a stray box should not set the range, which costs time
+FEWEST_FOR_MARGIN = 4  # so the margin is at most a half
 
 
 class SizeAdvice(NamedTuple):
@@ -47,7 +48,7 @@ def advise(
     n_missed = int((missed & unfit).sum())
     if n_missed < max(NOTABLE_SHARE * len(sides), missed.sum() / 2):
         return SizeAdvice(fitting, n_missed, "")
-    way_out = "Search again with --object-size {}:{}, which fits these annotations."
+    way_out = "Search into a new file with --object-size {}:{}, which fits these annotations."
     if fitting[1] > WIDEST_RANGE * fitting[0]:
         fitting = _range_of(sides[missed & unfit])
         way_out = (
@@ -62,6 +63,8 @@ def advise(
 
 
 def _range_of(sides: Array) -> tuple[int, int]:
-    shortest = np.quantile(sides, OUTLIERS, method="lower")
-    longest = np.quantile(sides, 1 - OUTLIERS, method="higher")
+    """The fewer the labels, the less they show of the true range, so the wider the margin."""
+    margin = 1 + 1 / math.sqrt(max(len(sides), FEWEST_FOR_MARGIN))
+    shortest = np.quantile(sides, OUTLIERS, method="lower") / margin
+    longest = np.quantile(sides, 1 - OUTLIERS, method="higher") * margin
     return max(1, math.floor(shortest)), math.ceil(longest)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.images.orientation import TRANSPOSING
+from selsearch_cli.images.orientation import TRANSPOSING, inverse, turned_boxes
 
 
 def exclusive(boxes: Array) -> Array:
@@ -24,9 +24,5 @@ def matlab(boxes: Array) -> Array:
 
 def unturned(boxes: Array, width: int, height: int, orientation: int) -> Array:
     """Boxes of a displayed width × height image, in the frame that `orientation` turns into it."""
-    x0, y0, x1, y1 = boxes.T
-    if orientation in (2, 3, 6, 7):
-        x0, x1 = width - x1, width - x0
-    if orientation in (3, 4, 7, 8):
-        y0, y1 = height - y1, height - y0
-    return np.stack((y0, x0, y1, x1) if orientation in TRANSPOSING else (x0, y0, x1, y1), axis=1)
+    size = (height, width) if orientation in TRANSPOSING else (width, height)
+    return turned_boxes(boxes, *size, inverse(orientation))

@@ -12,7 +12,7 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.guard import Input
-from selsearch_cli._support.text import count
+from selsearch_cli._support.text import as_options, count
 from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.export.datasets import DatasetFormat, Entry, Objects, entries_of, write_dataset
 from selsearch_cli.export.originals import Original
@@ -49,7 +49,7 @@ def export_dataset(
         )
     if not selection:
         selection = DEFAULT_SELECTION
-        log.info("No boxes were selected, so this takes %s.", _as_typed(selection))
+        log.info("Taking the default selection: %s.", as_options(selection))
     by_position = {slot.position: slot for slot in sorted(slots, key=lambda slot: slot.position)}
     failures = {file.names[i]: file.errors[i] for i in by_position if file.errors[i]}
     searched = [slot for slot in by_position.values() if slot.name not in failures]
@@ -115,7 +115,3 @@ def _warn_if_many(file: ProposalFile, position: int, selection: dict[str, Any]) 
             "This selection leaves %s boxes in %s. Unless it has as many objects, keep fewer with "
             "--top or --min-confidence.", f"{n_boxes:,}", file.names[position],
         )  # fmt: skip
-
-
-def _as_typed(selection: dict[str, Any]) -> str:
-    return " ".join(f"--{key.replace('_', '-')} {value}" for key, value in selection.items())

@@ -3,11 +3,14 @@
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 from selsearch_cli._support.arrays import Array
 
 UNKNOWN = 0
 TURNS = range(2, 9)
 TRANSPOSING = (5, 6, 7, 8)  # the orientations that swap width and height
+MIRRORING_X, MIRRORING_Y = (2, 3, 6, 7), (3, 4, 7, 8)  # after any transposition
 
 _FLIP_CODES = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # for cv2.flip, after any transposition
 
@@ -38,6 +41,18 @@ def turned(pixels: Array, orientation: int) -> Array:
     if orientation in _FLIP_CODES:
         cv2.flip(pixels, _FLIP_CODES[orientation], pixels)
     return pixels
+
+
+def turned_boxes(boxes: Array, width: int, height: int, orientation: int) -> Array:
+    """(n, 4) boxes in stored pixels as they are displayed, which is at `width` × `height`."""
+    x0, y0, x1, y1 = boxes.T
+    if orientation in TRANSPOSING:
+        x0, y0, x1, y1 = y0, x0, y1, x1
+    if orientation in MIRRORING_X:
+        x0, x1 = width - x1, width - x0
+    if orientation in MIRRORING_Y:
+        y0, y1 = height - y1, height - y0
+    return np.stack([x0, y0, x1, y1], axis=1)
 
 
 def inverse(orientation: int) -> int:

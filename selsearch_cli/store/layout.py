@@ -147,15 +147,19 @@ class Header:
     def differences(self, other: "Header") -> list[str]:
         """Whatever would make the two give other results, as "top: 10, not 20" (ours first)."""
         ours, theirs = self._settings(), other._settings()
+        if not (self.config.is_tiled and other.config.is_tiled):
+            del ours["top_grows"]
         found = [
             f"{key}: {ours[key]}, not {theirs[key]}".lower()
             for key in ours
             if ours[key] != theirs[key]
         ]
         one, two = ({*c.hierarchies, *c.tile_hierarchies} for c in (self.config, other.config))
-        if one == two:
+        presets = {self.preset, other.preset} if one != two else set()
+        # One preset has other strategies in tiles, and the setting that asks for tiles is named.
+        if one == two or (found and len(presets) == 1 and self.preset):
             return found
-        if self.preset and other.preset:
+        if len(presets - {None}) == 2:
             change = f"preset {self.preset}, not {other.preset}"
         else:
             example = ", ".join(f"{key} {value}" for key, value in min(one ^ two)._asdict().items())
@@ -166,7 +170,6 @@ class Header:
     def _settings(self) -> dict[str, Any]:
         settings = self.config.as_dict()
         del settings["strategies"], settings["tile_strategies"]
-        settings["top_grows"] &= self.config.is_tiled
         settings["model"] = self.model_digest[:12] or None  # its content counts, not its path
         settings["regions"] = {True: "all", False: "none"}.get(settings["regions"], "kept")
         settings["backbone"] = self.backbone or None

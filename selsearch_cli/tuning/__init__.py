@@ -1,1 +1,1 @@
-"""Strategy search, and training of the learned order."""
+"""Choosing strategies for a user's images, within a budget."""

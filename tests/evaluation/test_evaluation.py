@@ -199,10 +199,10 @@ def test_objects_that_are_missed_for_their_size(selsearch, evaluate, tmp_path):
     coco = annotated(tmp_path / "coco.json", {"a.jpg": [("dot", box, 0) for box in small]})
     file = stored(tmp_path / "a.h5", {"a.jpg": [MISS, small[0]]})
     result = evaluate(file, "--coco", coco)
-    assert (result["object_size"], result["missed_for_size"]) == ([6, 10], 4)
-    assert "--object-size 6:10" in selsearch("eval", file, "--coco", coco).stdout
+    assert (result["object_size"], result["missed_for_size"]) == ([4, 15], 4)
+    assert "--object-size 4:15" in selsearch("eval", file, "--coco", coco).stdout
     selsearch("report", file, "--coco", coco, "-o", tmp_path / "report.html")
-    assert "--object-size 6:10" in (tmp_path / "report.html").read_text()
+    assert "--object-size 4:15" in (tmp_path / "report.html").read_text()
     assert not evaluate(stored(file, {"a.jpg": small}), "--coco", coco)["advice"]
     assert "advice" not in evaluate(file, "--coco", coco, "--top", 1)
     annotated(coco, {"a.jpg": [("cat", (0, 20, 90, 90), 0)]})
@@ -212,7 +212,15 @@ def test_objects_that_are_missed_for_their_size(selsearch, evaluate, tmp_path):
 def test_sizes_that_vary_widely_get_a_second_search():
     boxes = np.array([[0, 0, 8, 8], [0, 0, 12, 9], [0, 0, 500, 400]])
     advice = advise(boxes, np.full(3, 10**6), np.array([True, True, False]), None)
-    assert advice.object_size == (8, 12) and "--pool" in advice.text
+    assert advice.object_size == (5, 18) and "--pool" in advice.text
+
+
+def test_the_advised_range_is_wider_for_fewer_labels():
+    def advised(n):
+        boxes = np.tile([[0, 0, 40, 9], [0, 0, 9, 80]], (n // 2, 1))
+        return advise(boxes, np.full(n, 10**8), np.ones(n, bool), None).object_size
+
+    assert (advised(16), advised(400)) == ((32, 100), (38, 84))
 
 
 def test_a_search_for_other_sizes_is_told_so():

@@ -245,6 +245,12 @@ def test_settings_are_never_mixed(go, searched, monkeypatch, options, named, fin
     assert len(searched) == 6
 
 
+def test_an_object_size_is_named_as_the_only_difference():
+    plain, sized = (layout.Header(load_config(object_size=size)) for size in (None, "8:40"))
+    assert plain.differences(sized)[0] == "object_size: none, not (8, 40)"
+    assert not [one for one in plain.differences(sized) if "strategies" in one or "top" in one]
+
+
 def test_a_model_counts_by_content_and_so_does_the_algorithm(tmp_path):
     def header(name, content, **others):
         (tmp_path / name).write_text(content)
