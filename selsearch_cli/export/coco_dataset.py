@@ -135,8 +135,8 @@ class CocoDataset(DatasetFormat):
             }
 
     def _mask(self, objects: Objects, box: Array) -> dict[str, Any]:
-        from selsearch_cli.export.polygons import polygons_of  # these load OpenCV and numba
         from selsearch_cli.masks.patches import run_lengths
+        from selsearch_cli.masks.polygons import polygons_of  # these load OpenCV and numba
 
         assert objects.segment
         mask, width, height = objects.segment(box), objects.original.width, objects.original.height

@@ -93,7 +93,7 @@ class YoloSeg(Yolo):
 
     def _points(self, objects: Objects) -> Iterator[Array]:
         """An object has one polygon, so its pieces are joined as its holes are."""
-        from selsearch_cli.export.polygons import joined, polygons_of  # loads OpenCV
+        from selsearch_cli.masks.polygons import joined, polygons_of  # loads OpenCV
 
         assert objects.segment
         for box in objects.boxes:

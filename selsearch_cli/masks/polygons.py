@@ -18,7 +18,12 @@ SPECK = 1 / 1000  # a piece or a hole with a smaller share of the largest piece'
 
 
 def polygons_of(mask: Array) -> list[Array]:
-    """One (k, 2) int array of x, y for each piece of an (h, w) bool mask, the largest first.
+    """One (k, 2) int array of x, y for each piece of an (h, w) bool mask, the largest first."""
+    return [joined(piece) for piece in rings_of(mask)]
+
+
+def rings_of(mask: Array) -> list[list[Array]]:
+    """For each piece of a mask, its outline and those of its holes, as (k, 2) int arrays.
 
     Outlines are simplified by the Douglas-Peucker algorithm. An empty mask has none.
     """
@@ -40,7 +45,7 @@ def polygons_of(mask: Array) -> list[Array]:
         *_, around = tree[0, index]
         ring = np.rint(_simplified(rings[index]) * zoom).astype(int)
         pieces.setdefault(index if around < 0 else around, []).append(ring)
-    return [joined(piece) for piece in pieces.values()]
+    return list(pieces.values())
 
 
 def joined(rings: list[Array]) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from pycocotools import mask as coco_masks
 
-from selsearch_cli.export.polygons import joined, polygons_of
+from selsearch_cli.masks.polygons import joined, polygons_of
 
 
 def filled(rings, shape):
