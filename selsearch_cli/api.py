@@ -1,6 +1,8 @@
 """`propose`: the search for one image. The command line calls it too."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +11,11 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import compile_lock
 from selsearch_cli.config import DEFAULT_PRESET, Config, ConfigSource, given, load_config
 from selsearch_cli.errors import UsageError
+from selsearch_cli.images.reduction import covers, least_size
 from selsearch_cli.masks.patches import held_as
 from selsearch_cli.proposals import Proposals
 from selsearch_cli.ranking.order import search
+from selsearch_cli.search.tiles import least_scale
 
 
 def propose(
@@ -34,6 +38,8 @@ def propose(
     image : path, bytes, file object or array
         An image file, its bytes or an open binary file, which need not be able to seek. Or pixels:
         a grey (height, width) or RGB (height, width, 3) array, or the result of `read_image`.
+        A large JPEG or pyramid TIFF is decoded only as finely as the search needs, so its file is
+        quicker than its pixels, and gives slightly different boxes.
     config : str, path, dict or Config
         A preset's name, a YAML file, or the keys of one.
     object_size : (int, int) or "MIN:MAX", optional
@@ -63,15 +69,31 @@ def propose(
     config = load_config(config, **changes, **given(object_size=object_size, bands=bands))
     if not isinstance(threads, int | np.integer) or threads < 1:
         raise UsageError(f"threads is {threads!r}; use a whole number from 1 up.")
-    decoded = images.as_image(image, config.bands)
-    rgb = decoded.pixels
-    height, width = rgb.shape[:2]
-    ranked, found_regions = search(rgb, (width, height), config, threads)
+    decoded = images.as_image(image, **decoding_for(config))
+    _check_enough_pixels(decoded, config)
+    width, height = decoded.size
+    ranked, found_regions = search(decoded.pixels, decoded.size, config, threads)
     regions_held = held_as(config.regions, found_regions, width, height)
     return Proposals(
         ranked.boxes, ranked.scores, width, height, config, regions_held,
         confidence=ranked.confidence, frames=decoded.frames,
     )  # fmt: skip
+
+
+def decoding_for(config: Config) -> dict[str, Any]:
+    """The arguments with which `read_image` gives what a search with `config` needs."""
+    return {"bands": config.bands, "least_scale": partial(least_scale, config)}
+
+
+def _check_enough_pixels(image: images.Image, config: Config) -> None:
+    size = image.pixels.shape[1], image.pixels.shape[0]
+    if size != image.size:
+        needed = least_size(image.size, partial(least_scale, config))
+        if not covers(size, needed):
+            raise UsageError(
+                f"The image was read at {size[0]}×{size[1]}, but this search needs "
+                f"{needed[0]}×{needed[1]}. Pass its file, or read it without least_scale."
+            )
 
 
 def warm_up(config: Config) -> Proposals:

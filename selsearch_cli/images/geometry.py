@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from selsearch_cli.images.headers import TIFF_SIGNATURES
-from selsearch_cli.images.orientation import TRANSPOSING
+from selsearch_cli.images.orientation import turned_size
 from selsearch_cli.images.reading import read_image
 
 _PNG_METADATA = (b"eXIf", b"Xtexif", b"XtRaw profile type exif", b"XtXML:com.adobe.xmp")
@@ -15,10 +15,9 @@ def read_geometry(file: BinaryIO) -> tuple[int, int, int]:
     # Whatever is wrong with a header, decoding the image will get past it or say what it is.
     with suppress(Exception):
         size, orientation = _from_header(file)
-        width, height = size[:: -1 if orientation in TRANSPOSING else 1]
-        return width, height, orientation
+        return *turned_size(size, orientation), orientation
     image = read_image(file)
-    return image.pixels.shape[1], image.pixels.shape[0], image.orientation
+    return *image.size, image.orientation
 
 
 def _from_header(file: BinaryIO) -> tuple[tuple[int, int], int]:

@@ -55,6 +55,11 @@ def turned_boxes(boxes: Array, width: int, height: int, orientation: int) -> Arr
     return np.stack([x0, y0, x1, y1], axis=1)
 
 
+def turned_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    """A stored width and height as they are displayed."""
+    return (size[1], size[0]) if orientation in TRANSPOSING else size
+
+
 def inverse(orientation: int) -> int:
     """The orientation that undoes this one. All but the two quarter turns undo themselves."""
     return {6: 8, 8: 6}.get(orientation, orientation)

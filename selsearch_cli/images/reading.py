@@ -15,6 +15,7 @@ from selsearch_cli.images.arrays import as_rgb
 from selsearch_cli.images.bands import Bands, parse_bands
 from selsearch_cli.images.headers import TIFF_SIGNATURES
 from selsearch_cli.images.orientation import Frames
+from selsearch_cli.images.reduction import LeastScale, Size, check_least_scale
 
 Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 
@@ -26,7 +27,9 @@ class Image:
     Attributes
     ----------
     pixels : (height, width, 3) uint8 array
-        RGB, turned as the image is displayed.
+        RGB, turned as the image is displayed. With `least_scale`, they may be fewer than `size`.
+    size : (int, int)
+        The width and height of the full-size image, as it is displayed.
     frames : named tuple of int
         For the loaders `pillow`, `opencv` and `detectron2`, the EXIF orientation that would turn
         that loader's pixels into these: 1 where they agree, and 0 where its versions differ.
@@ -36,11 +39,12 @@ class Image:
     Examples
     --------
     >>> image = read_image(b"P2 2 1 255  0 200 ")
-    >>> image.pixels.shape, image.orientation, image.frames.opencv, image.n_bands
-    ((1, 2, 3), 1, 1, 1)
+    >>> image.pixels.shape, image.size, image.orientation, image.frames.opencv, image.n_bands
+    ((1, 2, 3), (2, 1), 1, 1, 1)
     """
 
     pixels: Array
+    size: Size
     frames: Frames
     n_bands: int
 
@@ -50,7 +54,7 @@ class Image:
         return self.frames.pillow
 
 
-def read_image(source: Encoded, bands: Bands | None = None) -> Image:
+def read_image(source: Encoded, bands: Bands | None = None, least_scale: LeastScale = 1) -> Image:
     """Decode an image file to the pixels that every command searches.
 
     Parameters
@@ -61,6 +65,10 @@ def read_image(source: Encoded, bands: Bands | None = None) -> Image:
     bands : sequence of int, optional
         The bands to use as red, green and blue, or one to use as grey, counted from 1. The
         default is the first three.
+    least_scale : float or function, optional
+        The share of each side that is needed, or a function that gives it from the longer and the
+        shorter side. A JPEG, or a TIFF with overviews, is then decoded at a smaller size that is
+        still enough, which is quicker. Other files are decoded whole.
 
     Returns
     -------
@@ -82,17 +90,23 @@ def read_image(source: Encoded, bands: Bands | None = None) -> Image:
     [[[200, 0, 0], [0, 0, 100]]]
     >>> read_image(io.BytesIO(red_and_blue), bands=(3, 2, 1)).pixels.tolist()
     [[[0, 0, 200], [100, 0, 0]]]
+    >>> reduced = read_image("photo.jpg", least_scale=0.4)
+    >>> reduced.pixels.shape, reduced.size
+    ((50, 75, 3), (150, 100))
     """
+    check_least_scale(least_scale)
     numbers = None if bands is None else parse_bands(bands)
     if isinstance(source, str | os.PathLike):
         with _as_image_errors(f"{source}: "), open(source, "rb") as opened:
-            return _decode(_seekable(opened), numbers)
+            return _decode(_seekable(opened), numbers, least_scale)
     file = _seekable(source)
     with _as_image_errors(""):
-        return _decode(file, numbers)
+        return _decode(file, numbers, least_scale)
 
 
-def as_image(image: Encoded | Array | Image, bands: Bands | None = None) -> Image:
+def as_image(
+    image: Encoded | Array | Image, bands: Bands | None = None, least_scale: LeastScale = 1
+) -> Image:
     """Whatever `propose` takes, as an `Image`.
 
     Parameters
@@ -100,7 +114,7 @@ def as_image(image: Encoded | Array | Image, bands: Bands | None = None) -> Imag
     image : path, bytes, file object, array, Pillow image or Image
         A file goes to `read_image` and an array to `as_rgb`. An `Image` is returned as it is,
         since its bands were chosen when it was read.
-    bands : sequence of int, optional
+    bands, least_scale : optional
         As for `read_image`.
 
     Returns
@@ -116,8 +130,9 @@ def as_image(image: Encoded | Array | Image, bands: Bands | None = None) -> Imag
     if isinstance(image, Image):
         return image
     if is_encoded(image):
-        return read_image(image, bands)
-    return Image(as_rgb(image, bands), Frames(), 3)  # type: ignore[arg-type]
+        return read_image(image, bands, least_scale)
+    pixels = as_rgb(image, bands)  # type: ignore[arg-type]
+    return Image(pixels, (pixels.shape[1], pixels.shape[0]), Frames(), 3)
 
 
 def is_encoded(image: Any) -> TypeGuard[Encoded]:
@@ -158,7 +173,7 @@ def _seekable(source: bytes | bytearray | memoryview | BinaryIO) -> BinaryIO:
     return io.BytesIO(source.read())
 
 
-def _decode(file: BinaryIO, bands: tuple[int, ...] | None) -> Image:
+def _decode(file: BinaryIO, bands: tuple[int, ...] | None, least_scale: LeastScale) -> Image:
     file.seek(0)
     is_tiff = file.read(4) in TIFF_SIGNATURES
     file.seek(0)
@@ -166,7 +181,7 @@ def _decode(file: BinaryIO, bands: tuple[int, ...] | None) -> Image:
         from selsearch_cli.images.tiff import decode
     else:
         from selsearch_cli.images.with_pillow import decode
-    return Image(*decode(file, bands))
+    return Image(*decode(file, bands, least_scale))
 
 
 # These libraries log each oddity, and without the file's name. We raise for those that matter.

@@ -14,14 +14,15 @@ from selsearch_cli.errors import ImageError
 from selsearch_cli.images import tiff_layout, with_pillow
 from selsearch_cli.images.bands import band_indices
 from selsearch_cli.images.orientation import (
-    TRANSPOSING,
     TURNS,
     UNKNOWN,
     Frames,
     inverse,
     turned,
+    turned_size,
     xmp_orientation,
 )
+from selsearch_cli.images.reduction import LeastScale, Size, least_size
 from selsearch_cli.images.samples import Samples, to_bytes
 
 # tifffile gives samples as they are stored. Pillow converts CMYK, Lab and YCbCr, and its libtiff
@@ -31,14 +32,22 @@ _LIBTIFF_CODECS = (2, 3, 4, 6, 32771, 32809)  # CCITT's three, old JPEG, CCITT R
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 
-def decode(file: BinaryIO, bands: tuple[int, ...] | None) -> tuple[Array, Frames, int]:
-    """The first page's pixels as displayed, the loaders' frames and the number of bands."""
+def decode(
+    file: BinaryIO, bands: tuple[int, ...] | None, least_scale: LeastScale
+) -> tuple[Array, Size, Frames, int]:
+    """The first page's pixels and full size as displayed, the loaders' frames and the number of
+    bands."""
     with _opened(file) as tiff:
         page = tiff_layout.first_page(tiff)
         turn, frames = _turn_and_frames(page)
+        stored_size = tiff_layout.stored_size(tiff, page)
+        size = turned_size(stored_size, turn)
+        level = tiff_layout.overview(tiff, page, least_size(stored_size, least_scale))
+        # tifffile's JPEG decoder gives RGB, and Pillow cannot reach every overview.
+        is_jpeg_overview = level is not page and _is_ycbcr_jpeg(level)
         is_plain = page.photometric in (*_PLAIN_COLOURS, PHOTOMETRIC.PALETTE)
-        if is_plain and page.compression not in _LIBTIFF_CODECS:
-            samples, n_bands = _samples(tiff, page, bands)
+        if is_jpeg_overview or (is_plain and level.compression not in _LIBTIFF_CODECS):
+            samples, n_bands = _samples(tiff, page, level, bands)
             pixels = samples.rgb()
             del samples
         else:
@@ -47,20 +56,24 @@ def decode(file: BinaryIO, bands: tuple[int, ...] | None) -> tuple[Array, Frames
                 if image.getexif().get(ExifTags.Base.Orientation) in TURNS:
                     turn = 1  # Pillow turns a TIFF as it loads it
                 pixels, n_bands = with_pillow.pixels_of(image, file, bands)
-    return turned(pixels, turn), frames, n_bands
+    return turned(pixels, turn), size, frames, n_bands
 
 
 def displayed_size(file: BinaryIO) -> tuple[int, int]:
     """The width and height of what `decode` gives, from the header alone."""
     with _opened(file) as tiff:
         page = tiff_layout.first_page(tiff)
-        width, height = tiff_layout.stored_size(tiff, page)
-        return (height, width) if _turn_and_frames(page)[0] in TRANSPOSING else (width, height)
+        return turned_size(tiff_layout.stored_size(tiff, page), _turn_and_frames(page)[0])
 
 
 def _opened(file: BinaryIO) -> Any:
     # The name is fixed because tifffile would read the same bytes differently by their suffix.
     return tifffile.TiffFile(file, name="image.tif")
+
+
+def _is_ycbcr_jpeg(page: Any) -> bool:
+    kind = page.photometric, page.compression, page.planarconfig, page.samplesperpixel
+    return kind == (PHOTOMETRIC.YCBCR, COMPRESSION.JPEG, PLANARCONFIG.CONTIG, 3)
 
 
 def _check_for_pillow(page: Any) -> None:
@@ -73,11 +86,17 @@ def _check_for_pillow(page: Any) -> None:
         raise ImageError("separate 16-bit planes can be read in grey or RGB only. Convert it.")
 
 
-def _samples(tiff: Any, page: Any, bands: tuple[int, ...] | None) -> tuple[Samples, int]:
-    """The chosen bands with any true alpha, and the number of bands apart from that alpha."""
+def _samples(
+    tiff: Any, page: Any, level: Any, bands: tuple[int, ...] | None
+) -> tuple[Samples, int]:
+    """The chosen bands with any true alpha, and the number of bands apart from that alpha.
+
+    The samples are those of `level`, the page or an overview of it. The page says what they mean.
+    """
     no_data, alpha_index = _no_data(page), _alpha_index(page)
     is_palette = page.photometric == PHOTOMETRIC.PALETTE
-    n_bands, read = tiff_layout.bands_of(tiff, page, no_data, bands is not None and not is_palette)
+    pages_too = bands is not None and not is_palette
+    n_bands, read = tiff_layout.bands_of(tiff, page, level, no_data, pages_too)
     indices = [0] if is_palette else band_indices(bands, n_bands)
     has_alpha = alpha_index is not None and alpha_index not in indices
     values = read([*indices, alpha_index] if has_alpha and alpha_index else indices)

@@ -3,7 +3,9 @@
 import math
 import struct
 from collections.abc import Callable, Iterator
-from itertools import islice, takewhile
+from contextlib import suppress
+from itertools import chain, islice, takewhile
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,19 @@ from tifffile import COMPRESSION
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.errors import ImageError
 from selsearch_cli.images.headers import TRUNCATED, check_size
+from selsearch_cli.images.reduction import Size, covers
 
 MAX_SEGMENT_BYTES = 2**32  # of one strip or tile, which is decoded whole
 _BLOCK_BYTES = 2**22
 _MAX_BANDS_AS_COLUMNS = 16
 _MAX_BANDS_AS_PAGES = 2**12
+_MAX_OVERVIEWS = 64  # with their masks
+# GDAL's overviews by default pick single pixels. Averaging them down removes much of that aliasing.
+_OVERVIEW_MARGIN = 2
 # BitsPerSample, StripOffsets, StripByteCounts, ColorMap, TileOffsets, TileByteCounts, ExtraSamples,
 # SampleFormat, JPEGTables and GDAL_NODATA.
 _VITAL_TAGS = {258, 273, 279, 320, 324, 325, 338, 339, 347, 42113}
+_sample_kind = attrgetter("samplesperpixel", "dtype", "bitspersample", "photometric")
 
 Reader = Callable[[list[int]], Array]  # from the indices of bands to (h, w, len(indices)) samples
 Piece = tuple[int, int, int, Array]  # first band, top, left, and (rows, columns, bands) samples
@@ -44,8 +51,40 @@ def stored_size(tiff: Any, page: Any) -> tuple[int, int]:
     return page.imagewidth, page.imagelength
 
 
-def bands_of(tiff: Any, page: Any, no_data: float | None, pages_too: bool) -> tuple[int, Reader]:
-    """The number of bands, and how to read some. With `pages_too`, a stack's pages are bands."""
+def overview(tiff: Any, page: Any, least: Size) -> Any:
+    """The page's smallest overview that is ample for an image of size `least`, or else the page.
+
+    Overviews follow their page, as GDAL and libvips write them, or lie below it, as in OME-TIFF.
+    """
+    wanted, best = (_OVERVIEW_MARGIN * least[0], _OVERVIEW_MARGIN * least[1]), page
+    if covers((page.imagewidth - 1, page.imagelength - 1), wanted):
+        with suppress(Exception):  # The page is whole, so damage elsewhere does no harm.
+            others = (one.aspage() for one in islice(tiff.pages, 1, None))
+            following = takewhile(lambda one: one.is_reduced or one.is_mask, others)
+            for one in islice(chain(page.pages or (), following), _MAX_OVERVIEWS):
+                is_ample = covers((one.imagewidth, one.imagelength), wanted)
+                if is_ample and one.imagewidth < best.imagewidth and _is_overview(one, page):
+                    _check_whole(tiff, one)
+                    best = one
+    return best
+
+
+def _is_overview(one: Any, page: Any) -> bool:
+    """Whether it shows the same scene in the same samples, unlike a mask, label or thumbnail."""
+    if not one.is_reduced or one.is_mask or _sample_kind(one) != _sample_kind(page):
+        return False
+    # Either side may have been rounded by a pixel.
+    skew = one.imagewidth * page.imagelength - one.imagelength * page.imagewidth
+    return bool(abs(skew) < page.imagewidth + page.imagelength)
+
+
+def bands_of(
+    tiff: Any, page: Any, level: Any, no_data: float | None, pages_too: bool
+) -> tuple[int, Reader]:
+    """The number of bands, and how to read some from `level`, the page or an overview of it.
+
+    With `pages_too`, a stack's pages are bands. They are read at full size.
+    """
     if _pages_are_rows(tiff, page):
         check_size(*tiff.series[0].shape[:2])
         _check_segment(tiff.series[0].nbytes)
@@ -55,10 +94,11 @@ def bands_of(tiff: Any, page: Any, no_data: float | None, pages_too: bool) -> tu
             lambda one: (one.shape, one.dtype) == (page.shape, page.dtype), tiff.pages
         )
         pages = [one.aspage() for one in islice(alike, _MAX_BANDS_AS_PAGES)]
-        return len(pages), lambda indices: np.dstack(
-            [_read(tiff, pages[index], [0], no_data) for index in indices]
-        )
-    return page.samplesperpixel, lambda indices: _read(tiff, page, indices, no_data)
+        if len(pages) > 1:
+            return len(pages), lambda indices: np.dstack(
+                [_read(tiff, pages[index], [0], no_data) for index in indices]
+            )
+    return page.samplesperpixel, lambda indices: _read(tiff, level, indices, no_data)
 
 
 def _pages_are_rows(tiff: Any, page: Any) -> bool:

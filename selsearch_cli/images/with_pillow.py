@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import struct
 import threading
 from collections.abc import Iterator
@@ -20,28 +21,70 @@ from selsearch_cli._support.image_formats import IMAGE_FORMATS, MAX_PIXELS
 from selsearch_cli.errors import ImageError
 from selsearch_cli.images import headers
 from selsearch_cli.images.bands import band_indices
-from selsearch_cli.images.orientation import TURNS, UNKNOWN, Frames, turned, xmp_orientation
+from selsearch_cli.images.orientation import (
+    TURNS,
+    UNKNOWN,
+    Frames,
+    turned,
+    turned_size,
+    xmp_orientation,
+)
+from selsearch_cli.images.reduction import LeastScale, Size, covers, least_size
 from selsearch_cli.images.samples import Samples, rgb_of, to_bytes
 
 _ORIENTATION = ExifTags.Base.Orientation
 _QOI_END = bytes(7) + b"\1"
+_JPEG_DIVISORS = (8, 4, 2)
 
 pillow_heif.register_heif_opener()
 _READS_AVIF = find_spec("PIL._avif") is not None
 _FORMATS = [name for name in IMAGE_FORMATS if name != "AVIF" or _READS_AVIF]
 
 
-def decode(file: BinaryIO, bands: tuple[int, ...] | None) -> tuple[Array, Frames, int]:
-    """The pixels as displayed, the loaders' frames and the number of bands."""
+def decode(
+    file: BinaryIO, bands: tuple[int, ...] | None, least_scale: LeastScale
+) -> tuple[Array, Size, Frames, int]:
+    """The pixels and the full size as displayed, the loaders' frames and the number of bands."""
     if (samples := _bit_field_bmp(file)) is not None:
-        return _chosen(samples, bands).rgb(), Frames(), 3
+        return _chosen(samples, bands).rgb(), (samples.shape[1], samples.shape[0]), Frames(), 3
     with opened(file) as image:
-        if image.format in ("JPEG", "MPO") and (unpadded := _without_zero_tail(file)):
-            return decode(unpadded, bands)
+        size = kept = image.size
+        if image.format in ("JPEG", "MPO"):
+            header_bytes = file.tell()
+            if unpadded := _without_zero_tail(file):
+                return decode(unpadded, bands, least_scale)
+            kept = _draft(image, file, header_bytes, least_size(size, least_scale))
         pixels, n_bands = pixels_of(image, file, bands)
         frames = frames_of(image)
     del image  # so that there are never three copies of a large photo
-    return turned(pixels, frames.pillow), frames, n_bands
+    if kept == size:
+        size = pixels.shape[1], pixels.shape[0]  # a HEIC's header can be wrong about it
+    else:
+        pixels = np.ascontiguousarray(pixels[: kept[1], : kept[0]])
+    return turned(pixels, frames.pillow), turned_size(size, frames.pillow), frames, n_bands
+
+
+def _draft(jpeg: ImageFile.ImageFile, file: BinaryIO, header_bytes: int, least: Size) -> Size:
+    """Have a JPEG decoded at the smallest size that covers `least`, and say how much to keep.
+
+    The last row and column stand for whatever the division leaves over. They are kept if that is
+    half a pixel or more, so that no pixel lies further than that from its place.
+    """
+    width, height = jpeg.size
+    for divisor in _JPEG_DIVISORS:
+        if covers(size := (width // divisor, height // divisor), least):
+            if not _is_lossless(jpeg, file, header_bytes):
+                jpeg.draft(None, size)
+                return (width + divisor // 2) // divisor, (height + divisor // 2) // divisor
+            break
+    return width, height
+
+
+def _is_lossless(jpeg: ImageFile.ImageFile, file: BinaryIO, header_bytes: int) -> bool:
+    """libjpeg cannot reduce such a file, and would write past the buffer of an older Pillow."""
+    file.seek(0)
+    frame = rb"\xff[\xc3\xcb]..\x08" + re.escape(struct.pack(">HH", jpeg.height, jpeg.width))
+    return re.search(frame, file.read(header_bytes), re.DOTALL) is not None
 
 
 @contextmanager

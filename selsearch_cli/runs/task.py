@@ -17,10 +17,10 @@ class Search:
     threads: int = 1
 
     def __call__(self, image: SourceImage) -> bytes:
-        from selsearch_cli.api import propose
+        from selsearch_cli.api import decoding_for, propose
 
         bands = self.header.config.bands
-        decoded, fingerprint = image.read(named=False, bands=bands)
+        decoded, fingerprint = image.read(named=False, **decoding_for(self.header.config))
         found = propose(decoded, self.header.config, threads=self.threads)
         n_left_out = 0 if bands else decoded.n_bands - len(band_indices(None, decoded.n_bands))
         columns = {"bands_left_out": n_left_out, "offset": image.offset, **fingerprint._asdict()}

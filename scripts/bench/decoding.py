@@ -1,0 +1,125 @@
+"""A search from a large image's file, which is decoded at a reduced size: its time and recall.
+
+Usage: python scripts/bench/decoding.py DATA_FOLDER [times] [recall]
+"""
+
+import io
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+import tifffile
+from PIL import Image
+
+from selsearch_cli import list_images, open_annotations, propose
+from selsearch_cli.annotations.examples import all_examples
+from selsearch_cli.evaluation.metrics import average_recall, best_overlaps
+from selsearch_cli.images import read_image
+
+DATA = Path(sys.argv[1])
+PRESETS = ["turbo", "balanced", "fast"]
+N_PHOTOS = 120
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def heading(*cells):
+    print()
+    row(*cells)
+    print("|---" + "|--:" * (len(cells) - 1) + "|")
+
+
+def enlarged(pixels, size):
+    """With grain, so that decoding costs more than a smooth image's would."""
+    grain = np.random.default_rng(0).integers(0, 8, (*size[::-1], 3), np.uint8)
+    return cv2.add(cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC), grain)
+
+
+def jpeg(pixels, **options):
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=90, **options)
+    return file.getvalue()
+
+
+def pyramid(pixels, compression=None):
+    """Its overviews pick single pixels, as GDAL's do by default. That is the worst kind."""
+    file = io.BytesIO()
+    with tifffile.TiffWriter(file) as tiff:
+        for step in (1, 2, 4, 8, 16):
+            level, is_reduced = pixels[step // 2 :: step, step // 2 :: step], int(step > 1)
+            tiff.write(level, tile=(256, 256), compression=compression, subfiletype=is_reduced)
+    return file.getvalue()
+
+
+def examples(name):
+    if name == "VOC":
+        return all_examples(None, open_annotations(voc=DATA / "VOC2007", split="val"))[:N_PHOTOS]
+    folder = DATA / "scenes" / name
+    annotations = open_annotations(coco=folder / "instances.json")
+    return all_examples(list_images([folder / "images"]), annotations)
+
+
+def times():
+    photo = enlarged(list_images([DATA / "coco/val"])[0].pixels(), (4000, 3000))
+    files = {
+        "JPEG": jpeg(photo),
+        "JPEG, progressive": jpeg(photo, progressive=True),
+        "A drone's JPEG": (DATA / "scenes/cars/images/DJI_0028.JPG").read_bytes(),
+        "TIFF with overviews": pyramid(photo, "zlib"),
+    }
+    heading("File", "MB", "Pillow, ms", *(f"`{preset}`" for preset in PRESETS))
+    for name, file in files.items():
+        calls = [lambda file=file: Image.open(io.BytesIO(file)).load()]
+        calls += [partial(propose, file, preset) for preset in PRESETS]
+        pillow, *ours = np.median([list(map(milliseconds, calls)) for _ in range(7)], axis=0)
+        cells = (f"{one:.0f} ({one / pillow:.2f})" for one in ours)
+        row(name, f"{len(file) / 1e6:.1f}", f"{pillow:.0f}", *cells)
+
+
+def milliseconds(call):
+    started = time.thread_time()
+    call()
+    return 1000 * (time.thread_time() - started)
+
+
+def recall():
+    """Each cell is the figure from all pixels, and then that from the file."""
+    heading("Images", "Search", "AR@100", "AR@1000", "AR")
+    whole = [{"config": preset} for preset in PRESETS]
+    compare("VOC", 7.7, jpeg, whole)
+    compare("VOC", 7.7, pyramid, whole[:2])
+    compare("aircraft", 1, None, [*whole, {"object_size": (50, 220)}])
+    compare("cars", 1, None, whole)
+    compare("signs", 1, None, whole[:2])
+    compare("signs", 3.01, jpeg, [{"object_size": (48, 300)}])
+    compare("cars", 3.41, jpeg, [{"object_size": (102, 409)}])
+
+
+def compare(name, zoom, encode, searches):
+    best = [[] for _ in searches]
+    for example in examples(name):
+        file, objects = Path(str(example)), example.objects.counted().boxes
+        pixels = example.pixels()
+        if encode and max(pixels.shape) <= 2000:
+            size = np.rint(np.multiply(pixels.shape[1::-1], zoom)).astype(int)
+            objects = objects * np.tile(size / pixels.shape[1::-1], 2)
+            file = encode(enlarged(pixels, size.tolist()))
+            pixels = read_image(file).pixels
+        for search, found in zip(searches, best, strict=True):
+            both = [propose(image, **search).boxes for image in (pixels, file)]
+            found.append([[best_overlaps(objects, b[:n]) for b in both] for n in (100, 1000, None)])
+    label = name + (f" × {zoom:.2g}, {encode.__name__}" if encode else "")
+    for search, found in zip(searches, best, strict=True):
+        pairs = np.concatenate(found, axis=2)
+        cells = (" → ".join(f"{average_recall(one):.3f}" for one in pair) for pair in pairs)
+        row(label, *search.values(), *cells)
+
+
+cv2.setNumThreads(1)
+for part in sys.argv[2:] or ["times", "recall"]:
+    {"times": times, "recall": recall}[part]()
