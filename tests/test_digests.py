@@ -10,7 +10,7 @@ from selsearch_cli import propose
 from selsearch_cli.search import ALGORITHM_VERSION
 
 # When a change is meant to give other arrays, raise ALGORITHM_VERSION, and then renew these.
-PINNED_VERSION = 2
+PINNED_VERSION = 3
 DIGESTS = {
     ("single", "paper"): "4ccbec2a650271f2",
     ("single", "consensus"): "64eee0f0690a2db1",

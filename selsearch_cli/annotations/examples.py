@@ -1,7 +1,7 @@
 """Images with their objects, for the commands that learn from pixels."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from selsearch_cli.annotations.base import AnnotatedImage, Annotations
 from selsearch_cli.annotations.omissions import LeftOut
 from selsearch_cli.annotations.pairing import joined, pair_all, pair_chosen
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.images import Image
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing
 
@@ -28,7 +29,13 @@ class Example(NamedTuple):
         return str(self.image)
 
     def pixels(self, bands: Sequence[int] | None = None) -> Array:
-        return self.checked(self.image.pixels(bands=bands))
+        return self.decoded(bands=bands).pixels
+
+    def decoded(self, **decoding: Any) -> Image:
+        """`decoding` goes to `read_image`."""
+        image, _ = self.image.read(**decoding)
+        self.checked(image.pixels)
+        return image
 
     def checked(self, pixels: Array) -> Array:
         """An image whose record cannot be used fails, or it would pass for one without objects."""

@@ -10,11 +10,10 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.text import table
 from selsearch_cli.annotations.examples import Example
-from selsearch_cli.api import propose, warm_up
+from selsearch_cli.api import decoding_for, propose, warm_up
 from selsearch_cli.config import Config
 from selsearch_cli.evaluation.matches import match_boxes
 from selsearch_cli.evaluation.metrics import average_recall, mabo
-from selsearch_cli.images import as_image
 from selsearch_cli.sources.mapping import ImageMapper
 
 
@@ -67,7 +66,7 @@ def robust_mean(seconds: Array) -> Array:
 
 
 def _try_on(config: Config, example: Example) -> tuple[int, float, Array]:
-    image = as_image(example.pixels(config.bands))
+    image = example.decoded(**decoding_for(config))
     started = time.thread_time()
     boxes = propose(image, config).boxes
     seconds = time.thread_time() - started

@@ -2,4 +2,4 @@
 
 # Raise this whenever the same image, config and seed would give other arrays:
 # a run refuses to mix results of two versions in one file.
-ALGORITHM_VERSION = 2
+ALGORITHM_VERSION = 3

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.annotations.examples import Example
-from selsearch_cli.api import warm_up
+from selsearch_cli.api import decoding_for, warm_up
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.config import Config, Strategy
 from selsearch_cli.evaluation.trial import robust_mean
@@ -90,8 +90,8 @@ def measure_strategies(
 
 
 def _measure_image(grid: Config, example: Example) -> _Measured:
-    rgb, objects = example.pixels(grid.bands), example.objects.boxes
-    height, width = rgb.shape[:2]
+    image, objects = example.decoded(**decoding_for(grid)), example.objects.boxes
+    width, height = image.size
     spent: dict[Hashable, float] = defaultdict(float)
 
     @contextmanager
@@ -104,7 +104,7 @@ def _measure_image(grid: Config, example: Example) -> _Measured:
     n_proposed, counted = 0, []
     # Without an object size, the strategies are those of the first tile, the whole image.
     for tile in plan_tiles(width, height, grid)[: None if grid.object_size else 1]:
-        boxes, proposes = _proposals(grow_tile(rgb, tile, timed=timed), tile)
+        boxes, proposes = _proposals(grow_tile(image.pixels, tile, timed=timed), tile)
         has_boxes = np.diff(proposes.indptr) > 0
         for column in np.flatnonzero(overlaps(np.array(tile.window), objects)[0]):
             by_entry = overlaps(objects[column], boxes)[0].take(proposes.indices)

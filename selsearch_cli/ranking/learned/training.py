@@ -10,7 +10,7 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.guard import Kind, check_output
 from selsearch_cli.annotations.base import Annotations
 from selsearch_cli.annotations.examples import Example, draw_examples
-from selsearch_cli.api import warm_up
+from selsearch_cli.api import decoding_for, warm_up
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.config import DEFAULT_PRESET, Config, ConfigSource, given, load_config
 from selsearch_cli.errors import SelsearchError
@@ -105,8 +105,8 @@ def collect_samples(
 
 
 def _both_facings(config: Config, seed: int, example: Example) -> list[tuple[Array, Array, Array]]:
-    rgb, objects = example.pixels(config.bands), example.objects.boxes
-    height, width = rgb.shape[:2]
+    image, objects = example.decoded(**decoding_for(config)), example.objects.boxes
+    rgb, (width, height) = image.pixels, image.size
     samples = []
     for mirrored in (False, True):
         if mirrored:
