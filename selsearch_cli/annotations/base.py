@@ -163,9 +163,8 @@ class Annotations(ABC):
 
     def own_image(self, index: int) -> SourceImage | None:
         """The image that came with a record, if it is there."""
-        with suppress(
-            SelsearchError, ValueError
-        ):  # an ambiguous name, or none that a file can have
+        # The name may be ambiguous, or be none that a file can have.
+        with suppress(SelsearchError, ValueError):
             if self.image_folder and (name := self.image_folder.find(self.names[index])):
                 return SourceImage(self.image_folder, name)
         return None

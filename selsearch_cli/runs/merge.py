@@ -118,8 +118,7 @@ def _count_matches(path: Path, folder: str, n_sampled: int) -> int:
             if digest != digests[position]:
                 raise SelsearchError(
                     f"{path} was made from {file.header.folder}, whose {image.name} is not the "
-                    "image "
-                    f"{image}. Give the shards of one folder, or of true copies of it."
+                    f"image {image}. Give the shards of one folder, or of true copies of it."
                 )
             n_matches += 1
     return n_matches

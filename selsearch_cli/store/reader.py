@@ -164,10 +164,7 @@ class ProposalFile(Mapping[str, Proposals]):
         return isinstance(name, str) and self.find(name) is not None
 
     def __getitem__(self, name: str) -> Proposals:
-        index = self.find(name) if isinstance(name, str) else None
-        if index is None:
-            raise KeyError(f"{self.path} has no image named {name!r}")
-        return self.read(index)
+        return self.read(self._position_of(name))
 
     @cached_property
     def names(self) -> list[str]:
@@ -368,9 +365,7 @@ class ProposalFile(Mapping[str, Proposals]):
         ...     file.image("trips/0001.jpg").shape
         (100, 150, 3)
         """
-        index = self.find(name)
-        if index is None:
-            raise KeyError(f"{self.path} has no image named {name!r}")
+        index = self._position_of(name)
         source_image, moved = self.source_image(index), _IF_MOVED.format(name)
         try:
             image, fingerprint = source_image.read(bands=self.config.bands)
@@ -600,6 +595,12 @@ class ProposalFile(Mapping[str, Proposals]):
                     f"{self.path} was replaced after these boxes were read. Read them again."
                 )
             return again.packed_regions(index)
+
+    def _position_of(self, name: str) -> int:
+        index = self.find(name) if isinstance(name, str) else None
+        if index is None:
+            raise KeyError(f"{self.path} has no image named {name!r}")
+        return index
 
     def _position(self, index: int) -> int:
         if not -self._length <= index < self._length:
