@@ -29,7 +29,7 @@ STAGES = {
     "Union-find": [(forest, "segment")],
     "Regions": [(forest, "describe")],
     "Histograms": [(forest, "pixel_bins"), (forest, "histograms")],
-    "Grouping": [(forest, "group"), (forest, "tree_of")],
+    "Grouping": [(forest, "group"), (forest, "trees_of")],
     "Ranking": [(pipeline, "rank")],
 }
 spent = Counter()

@@ -1,11 +1,20 @@
-"""The pixel graph of a colour space, sorted by weight once for every k."""
+"""The pixel graph of a colour space, sorted by weight once for every k.
 
+A third of the edges among 8 neighbours can be left out, as no segmentation would merge along them.
+Take a triangle u, v, x in which u–v is the heaviest edge and u–x is the lightest of all at x. When
+u–x has its turn, x is too small to refuse it. So either u's component refuses, and then it refuses
+u–v too, or x joins it, and x–v then settles the matter before u–v has its turn.
+"""
+
+from functools import lru_cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
+from selsearch_cli._support.lanes import LANES, below, compress, first_lanes
 from selsearch_cli._support.lowlevel import offset, prefetch, raw
 from selsearch_cli.search.workspace import Workspace
 
@@ -13,60 +22,93 @@ from selsearch_cli.search.workspace import Workspace
 # large regions too soon: 16 per grey level give a sixth more regions than exact weights, 64 give
 # 3% more.
 STEPS_PER_LEVEL = 64
-N_WEIGHTS = int(STEPS_PER_LEVEL * 255 * 3**0.5) + 2
-PADDING = 40  # spare codes at the end, for loops that look ahead
+_NO_EDGE = int(STEPS_PER_LEVEL * 255 * 3**0.5) + 2  # a weight above all others
+_BLOCK = 512  # pixels or edges that are worked on at a time
+_STROKE = 16  # equal weights that are written at once
 # (dy, dx) to the neighbours that follow a pixel; the first two give 4 neighbours.
-_DIRECTIONS = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])
+_DIRECTIONS = [(0, 1), (1, 0), (1, 1), (1, -1)]
 
 
 class Edges(NamedTuple):
-    """Edges of weight `weights[i]` are `codes[starts[i]:starts[i + 1]]`, in rising order of code.
+    """int32 `codes` and their int16 `weights`, by rising weight and then by rising code.
 
-    A code, uint32, is 4 × pixel + direction; it joins `pixel` to `pixel + strides[direction]`.
+    A code is 4 × pixel + direction, in an image of `shape`. `ends_of` reads it.
     """
 
     codes: Array
     weights: Array
-    starts: Array
-    strides: Array
     shape: tuple[int, int]
 
 
-def sorted_edges(smoothed: Array, neighbours: int, workspace: Workspace) -> Edges:
-    """Weigh edges by Euclidean distance in (channels, h, w) planes, as if there were three."""
+@step
+def ends_of(code: Any, width: Any) -> Any:
+    """The two pixels of an edge. The arithmetic stays in int32, so that it vectorises well."""
+    pixel, direction = np.int32(code >> 2), np.int32(code & 3)
+    dx = np.int32(1 - (direction & 1) - (direction == 3))
+    return pixel, np.int32(pixel + dx + (width if direction else np.int32(0)))
+
+
+def sorted_edges(smoothed: Array, neighbours: int, least_k: float, workspace: Workspace) -> Edges:
+    """The edges that matter for any k from `least_k` up, in (channels, h, w) planes.
+
+    Their weight is the Euclidean distance, as if there were three channels.
+    """
     _, height, width = smoothed.shape
-    directions = _DIRECTIONS[: neighbours // 2]
-    weights = workspace.take("weights", np.uint16, len(directions), height, width)
-    _weigh(smoothed, directions, weights)
-    codes = workspace.take("codes", np.uint32, weights.size + PADDING)
-    codes[-PADDING:] = 0
-    cursors = workspace.take("cursors", np.uint32, N_WEIGHTS + 1)
-    cursors.fill(0)
-    occurring, starts = workspace.take("weight runs", np.int64, 2, N_WEIGHTS + 1)
-    n_occurring = _counting_sort(weights, cursors, occurring, starts, codes)
-    strides = _DIRECTIONS @ (width, 1)
-    return Edges(codes, occurring[:n_occurring], starts, strides, (height, width))
+    n_directions, margin = neighbours // 2, width + 1
+    # A plane for each direction, and one for each pixel's lightest edge.
+    planes = workspace.take("weights", np.int16, n_directions + 1, height * width + 2 * margin)
+    _weigh(smoothed, planes)
+    triangles = _triangles(width, planes.shape[1])[: None if neighbours == 8 else 0]
+    room = n_directions * height * width + _STROKE
+    listed = workspace.take("listed edges", np.int32, 2, room)
+    block = workspace.take("edge block", np.int16, 4, _BLOCK)
+    mixed = workspace.take("mixed block", np.int32, 4 * _BLOCK)
+    tolerance = min(int(least_k * STEPS_PER_LEVEL), _NO_EDGE - 1)
+    n_edges = _list_edges(planes, margin, triangles, tolerance, block, mixed, listed)
+    codes = workspace.take("codes", np.int32, room)
+    weights = workspace.take("sorted weights", np.int16, room)
+    cursors = workspace.take("cursors", np.int32, _NO_EDGE)
+    _counting_sort(listed, n_edges, cursors, codes, weights)
+    return Edges(codes[:n_edges], weights[:n_edges], (height, width))
+
+
+@lru_cache(64)
+def _triangles(width: int, plane_size: int) -> Array:
+    """A row per triangle on an edge u–v: its direction, and how far from u lie x, u–x and x–v."""
+
+    def place(*ends: tuple[int, ...]) -> int:
+        (y, x), (to_y, to_x) = sorted(ends)
+        return _DIRECTIONS.index((to_y - y, to_x - x)) * plane_size + y * width + x
+
+    return np.array([
+        (direction, x[0] * width + x[1], place((0, 0), x), place(x, v))
+        for (direction, v), x in product(enumerate(_DIRECTIONS), product((-1, 0, 1), repeat=2))
+        if any(x) and max(abs(x[0] - v[0]), abs(x[1] - v[1])) == 1
+    ])  # fmt: skip
 
 
 @kernel
-def _weigh(smoothed: Array, directions: Array, weights: Array) -> None:
+def _weigh(smoothed: Array, planes: Array) -> None:
+    """Each plane is the image as one long row between margins, with _NO_EDGE where none is."""
     n_channels, height, width = smoothed.shape
-    n_pixels = height * width
-    for direction in range(len(directions)):
-        dy, dx = directions[direction, 0], directions[direction, 1]
-        stride, result = dy * width + dx, raw(weights[direction])
-        # The image as one long row; a constant number of channels lets the loop vectorise.
+    n_pixels, margin = height * width, width + 1
+    for i in range(planes.size):
+        raw(planes)[i] = _NO_EDGE
+    lightest = offset(raw(planes[-1]), margin)
+    for direction in range(len(planes) - 1):
+        stride = ends_of(direction, width)[1]
+        result, dx = offset(raw(planes[direction]), margin), stride - width * (direction > 0)
+        # A constant number of channels lets the loop vectorise.
         if n_channels == 3:
             _distances(raw(smoothed), 3, n_pixels, stride, result)
         elif n_channels == 2:
             _distances(raw(smoothed), 2, n_pixels, stride, result)
         else:
             _distances(raw(smoothed), 1, n_pixels, stride, result)
-        # Edges that leave the image sort behind all others.
-        for x in range(width * dy):
-            result[n_pixels - width + x] = N_WEIGHTS
         for y in range(height * abs(dx)):
-            result[y * width + (width - 1) * (dx > 0)] = N_WEIGHTS
+            result[y * width + (width - 1) * (dx > 0)] = _NO_EDGE
+        for i in range(n_pixels if len(planes) > 3 else 0):
+            lightest[i] = min(lightest[i], result[i], result[i - stride])
 
 
 @step
@@ -82,25 +124,66 @@ def _distances(planes: Any, n_channels: int, n_pixels: int, stride: int, result:
 
 
 @kernel
+def _list_edges(
+    planes: Array, margin: int, triangles: Array, tolerance: int,
+    block_array: Array, mixed_array: Array, listed: Array,
+) -> int:  # fmt: skip
+    """Put the weights and the codes of the edges that matter in the two rows of `listed`."""
+    n_directions, plane_size = len(planes) - 1, planes.shape[1]
+    block, mixed, n_edges = raw(block_array), raw(mixed_array), 0
+    for i in range(block_array.size):
+        block[i] = _NO_EDGE
+    for first in range(0, plane_size - 2 * margin, _BLOCK):
+        n_pixels = min(_BLOCK, plane_size - 2 * margin - first)
+        here = offset(raw(planes), margin + first)
+        for direction in range(n_directions):
+            for i in range(n_pixels):
+                block[direction * _BLOCK + i] = here[direction * plane_size + i]
+        for row in range(len(triangles)):
+            weights = offset(block, triangles[row, 0] * _BLOCK)
+            lightest = offset(here, n_directions * plane_size + triangles[row, 1])
+            to_u, to_v = offset(here, triangles[row, 2]), offset(here, triangles[row, 3])
+            for i in range(n_pixels):
+                lighter, heavier = min(to_u[i], to_v[i]), max(to_u[i], to_v[i])
+                joins = lighter <= min(lightest[i], np.int16(tolerance))
+                weights[i] = np.int16(_NO_EDGE) if joins & (heavier < weights[i]) else weights[i]
+        for i in range(n_pixels):
+            for direction in range(4):
+                mixed[4 * i + direction] = block[direction * _BLOCK + i]
+        for i in range(0, 4 * n_pixels, LANES):
+            kept = below(offset(mixed, i), _NO_EDGE) & first_lanes(4 * n_pixels - i)
+            compress(offset(raw(listed), n_edges), offset(mixed, i), kept)
+            n_edges += compress(offset(raw(listed), listed.shape[1] + n_edges), 4 * first + i, kept)
+    return n_edges
+
+
+@kernel
 def _counting_sort(
-    weights: Array, cursor_array: Array, occurring: Array, starts: Array, codes: Array
-) -> int:
-    """Sort edges into `codes` by weight, stably. Returns how many different weights occur."""
-    weight_of, cursors, n_pixels = raw(weights), raw(cursor_array), weights[0].size
-    for edge in range(weights.size):
+    listed: Array, n_edges: int, cursor_array: Array, codes: Array, weights: Array
+) -> None:
+    """Sort the listed edges by weight, stably."""
+    weight_of, code_of, cursors = raw(listed[0]), raw(listed[1]), raw(cursor_array)
+    heaviest = np.int32(0)
+    for edge in range(n_edges):
+        heaviest = max(heaviest, weight_of[edge])
+    for weight in range(heaviest + 1):
+        cursors[weight] = 0
+    for edge in range(n_edges):
         cursors[weight_of[edge]] += 1
-    n_occurring = n_edges = 0
-    for weight in range(N_WEIGHTS + 1):
-        raw(occurring)[n_occurring], raw(starts)[n_occurring] = weight, n_edges
-        count, cursors[weight] = cursors[weight], n_edges
-        n_occurring += (count > 0) & (weight < N_WEIGHTS)
-        n_edges += count
-    for pixel in range(n_pixels):
-        for direction in range(len(weights)):
-            weight = weight_of[direction * n_pixels + pixel]
-            place = cursors[weight]
-            raw(codes)[place] = 4 * pixel + direction
+    start = 0
+    for weight in range(heaviest + 1):
+        count, cursors[weight] = cursors[weight], start
+        # Most weights fit one stroke, which needs no branch. The next weight paints over the rest.
+        for stroke in range(start, start + max(count, 1), _STROKE):
+            for i in range(_STROKE):
+                raw(weights)[stroke + i] = weight
+        start += count
+    for first in range(0, n_edges, _BLOCK):
+        end = min(first + _BLOCK, n_edges)
+        for edge in range(first, end):
+            weight = weight_of[edge]
+            place = weight_of[edge] = cursors[weight]
             cursors[weight] = place + 1
-            # The CPU's own prefetcher cannot follow this many streams of writes.
-            prefetch(raw(codes), place + 16)
-    return n_occurring
+            prefetch(raw(codes), place)
+        for edge in range(first, end):
+            raw(codes)[weight_of[edge]] = code_of[edge]

@@ -19,7 +19,7 @@ from selsearch_cli.search.regions import Hierarchy
 from selsearch_cli.search.scaling import scaled_size
 from selsearch_cli.search.segmentation import segment
 from selsearch_cli.search.starting_regions import describe
-from selsearch_cli.search.trees import Size, Tree, leaves_of, tree_of
+from selsearch_cli.search.trees import Size, Tree, trees_of
 from selsearch_cli.search.workspace import borrowed_workspace
 
 # What strategies have in common if they share a pixel graph, and if they share starting regions.
@@ -103,7 +103,7 @@ def _grow(
         with timed(graph_of(first)):
             planes = convert(rgb, first.colour_space, workspace)
             smoothed = smooth(planes, first.sigma, workspace)
-            edges = sorted_edges(smoothed, first.neighbours, workspace)
+            edges = sorted_edges(smoothed, first.neighbours, first.k, workspace)
         if any(_needs_histograms(segmentation.strategies) for segmentation in task):
             with timed(("bins", graph_of(first))):
                 textured = any("T" in one.similarity for _, sharing in task for one in sharing)
@@ -112,16 +112,20 @@ def _grow(
             first, counted, trees = strategies[0], NO_HISTOGRAMS, []
             with timed(segmentation_of(first)):
                 regions = describe(*segment(edges, first.k, first.min_region, workspace), workspace)
-                leaves = leaves_of(regions, full_size)
             if _needs_histograms(strategies):
                 with timed(("histograms", segmentation_of(first))):
                     counted = histograms(regions, bins, workspace)
-            for strategy in strategies:
-                with timed(strategy):
-                    flat = strategy.similarity == FLAT  # it still needs some tree for its root
-                    similarity = "S" if flat else strategy.similarity
-                    merges = group(regions, counted, similarity, unit_area)
-                    trees.append(tree_of(Hierarchy(number, merges, flat), leaves))
+            # One call does all of them, unless each is to be timed.
+            for batch in [strategies] if timed is nullcontext else [[one] for one in strategies]:
+                with timed(batch[0]):
+                    # A flat strategy still needs some tree for its root.
+                    similarities = tuple(one.similarity.replace(FLAT, "S") for one in batch)
+                    merges = group(regions, counted, similarities, unit_area)
+                    hierarchies = [
+                        Hierarchy(number, merges[i], one.similarity == FLAT)
+                        for i, one in enumerate(batch)
+                    ]
+                    trees += trees_of(hierarchies, regions, full_size)
             yield regions.labels, trees
 
 

@@ -14,6 +14,7 @@ Waking therefore has a budget, far above what photos need. Past it, a hub takes 
 neighbour if that is within a tolerance of the ceiling.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
 from selsearch_cli._support.lowlevel import choose, hashed, offset, raw, record, wide
+from selsearch_cli.config import MEASURES
 from selsearch_cli.search.histograms import TOTAL, Histograms
 from selsearch_cli.search.starting_regions import StartingRegions
 
@@ -63,40 +65,58 @@ class _Measure(NamedTuple):
 
 
 def group(
-    regions: StartingRegions, histograms: Histograms, similarity: str, unit_area: int | None = None
+    regions: StartingRegions,
+    histograms: Histograms,
+    similarities: tuple[str, ...],
+    unit_area: int | None = None,
 ) -> Array:
-    """(n - 1, 2) int32 merges. `histograms` may be empty if the similarity needs none.
+    """(similarities, n - 1, 2) int32 merges. `histograms` may be empty if none needs them.
 
     Size and fill are measured against `unit_area` pixels, which in the paper is the image's area.
     """
     unit_area = unit_area or regions.labels.size
     widest = max(unit_area, regions.labels.size)  # All terms shrink alike, to stay within a key.
-    n_regions, (rows, n_colour_columns) = len(regions.sizes), histograms
-    # Size is 1 − sizes / image, and fill is 1 − (box − sizes) / image.
-    measure = _Measure(
-        0 if "C" in similarity else n_colour_columns,
-        rows.shape[1] if "T" in similarity else n_colour_columns,
-        ("S" in similarity) - ("F" in similarity),
-        int("F" in similarity),
-        _ONE / widest,
-        _ONE / TOTAL * unit_area / widest,
-    )
-    merges = np.empty((n_regions - 1, 2), np.int32)
+    n_regions = len(regions.sizes)
+    merges = np.empty((len(similarities), n_regions - 1, 2), np.int32)
     nodes, links = np.empty(2 * n_regions - 1, _NODE), np.empty(1 + 2 * len(regions.pairs), _LINK)
-    tournament = np.full(2 * n_regions, _NO_PAIR, np.int64)
-    _group(regions, rows, measure, nodes, links, tournament, merges)
+    _group(
+        regions.sizes, regions.boxes, regions.pairs, *histograms, _terms(similarities),
+        _ONE / widest, _ONE / TOTAL * unit_area / widest,
+        nodes, links, np.empty(2 * n_regions, np.int64), merges,
+    )  # fmt: skip
     return merges
+
+
+@lru_cache(256)
+def _terms(similarities: tuple[str, ...]) -> Array:
+    return np.array([[letter in one for letter in MEASURES] for one in similarities], np.int64)
 
 
 @kernel
 def _group(
-    regions: StartingRegions, histograms: Array, measure: _Measure,
+    sizes: Array, boxes: Array, pairs: Array, histograms: Array, n_colour_columns: int,
+    terms: Array, per_pixel: float, per_count: float,
+    nodes: Array, links: Array, tournament: Array, merges: Array,
+) -> None:  # fmt: skip
+    for i in range(len(terms)):
+        colour, texture, size, fill = terms[i, 0], terms[i, 1], terms[i, 2], terms[i, 3]
+        first = 0 if colour else n_colour_columns
+        end = histograms.shape[1] if texture else n_colour_columns
+        # Size is 1 − sizes / image, and fill is 1 − (box − sizes) / image.
+        measure = _Measure(first, end, size - fill, fill, per_pixel, per_count)
+        _group_by(measure, sizes, boxes, pairs, histograms, nodes, links, tournament, merges[i])
+
+
+@step
+def _group_by(
+    measure: _Measure, sizes: Array, boxes: Array, pairs: Array, histograms: Array,
     node_array: Array, link_array: Array, tournament_array: Array, merges: Array,
 ) -> None:  # fmt: skip
     nodes, links, tournament = raw(node_array), offset(raw(link_array), 1), raw(tournament_array)
     record(links, _SPARES).next = _END
-    sizes, boxes, pairs = regions.sizes, regions.boxes, regions.pairs
     n_leaves = len(sizes)
+    for seat in range(len(tournament_array)):
+        tournament[seat] = _NO_PAIR
     for leaf in range(n_leaves):
         _plant(record(nodes, leaf), leaf, n_leaves, sizes[leaf], offset(raw(boxes), 4 * leaf))
     for link in range(2 * len(pairs)):

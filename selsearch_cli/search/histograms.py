@@ -10,18 +10,18 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
+from selsearch_cli._support.lanes import LANES, compress, differ, first_lanes
 from selsearch_cli._support.lowlevel import offset, raw
 from selsearch_cli.search.starting_regions import StartingRegions
 from selsearch_cli.search.workspace import Workspace
 
 TOTAL = 1 << 24
-LANES = 16  # colour and texture columns are each padded to whole vectors
+_COLUMN_STEP = 16  # colour and texture columns are each padded to whole vectors
 _COLOUR_BINS = 25
 _TEXTURE_BINS = 10
 _TEXTURE_RANGE = 0.43 * 255
 _AXES = 4  # 0°, 90°, 45° and 135°; the sign of the derivative gives the other four directions
 _AXIS_BINS = 2 * _TEXTURE_BINS
-_CHANNEL_BINS = _AXES * _AXIS_BINS
 
 
 class PixelBins(NamedTuple):
@@ -59,28 +59,31 @@ def pixel_bins(planes: Array, smoothed: Array | None, workspace: Workspace) -> P
     """From (channels, h, w) uint8 planes and their smoothed copies, or None for no texture."""
     colour = workspace.take("colour bins", np.uint8, *planes.shape)
     n_colour_columns = _padded(_colour_columns(planes, colour))
-    pixels = workspace.take("textured pixels", np.int32, planes.size)
-    bins = workspace.take("textured bins", np.uint32, planes.size)
+    pixels = workspace.take("textured pixels", np.int32, planes.size + LANES)
+    bins = workspace.take("textured bins", np.int32, planes.size + LANES)
     starts = np.zeros(len(planes) + 1, np.int64)
     columns = np.zeros((len(planes), _AXES, _AXIS_BINS), np.uint8)
-    row = workspace.take("texture row", np.uint32, planes.shape[2])
     n_columns = n_colour_columns
     if smoothed is not None:
-        n_columns += _padded(_texture_bins(smoothed, row, pixels, bins, starts, columns))
+        window = workspace.take("texture window", np.float32, 3, planes.shape[2] + LANES + 2)
+        row = workspace.take("texture row", np.int32, planes.shape[2] + LANES)
+        n_columns += _padded(_texture_bins(smoothed, window, row, pixels, bins, starts, columns))
     return PixelBins(colour, pixels, bins, starts, columns, n_colour_columns, n_columns)
 
 
 def histograms(regions: StartingRegions, bins: PixelBins, workspace: Workspace) -> Histograms:
     n_regions = len(regions.sizes)
     rows = workspace.take("histograms", np.int32, n_regions + n_regions // 2, bins.n_columns)
-    rows[:n_regions] = 0
-    _count(regions.labels, bins, rows)
+    _count(
+        regions.labels, n_regions, bins.colour, bins.textured_pixels, bins.textured_bins,
+        bins.textured_starts, bins.texture_columns, bins.n_colour_columns, rows,
+    )  # fmt: skip
     _normalise(regions.sizes, bins.texture_columns, bins.n_colour_columns, rows)
     return Histograms(rows, bins.n_colour_columns)
 
 
 def _padded(n_columns: int) -> int:
-    return -(-n_columns // LANES) * LANES
+    return -(-n_columns // _COLUMN_STEP) * _COLUMN_STEP
 
 
 @kernel
@@ -100,43 +103,56 @@ def _colour_columns(planes: Array, columns: Array) -> int:
 
 @kernel
 def _texture_bins(
-    smoothed: Array, row_array: Array, pixel_array: Array, bin_array: Array,
+    smoothed: Array, window: Array, row_array: Array, pixel_array: Array, bin_array: Array,
     starts: Array, columns: Array,
 ) -> int:  # fmt: skip
+    """`window` holds three rows of a channel at a time, with the border repeated."""
     n_channels, height, width = smoothed.shape
     row, pixels, bins = raw(row_array), raw(pixel_array), raw(bin_array)
     n_listed = n_columns = 0
     for channel in range(n_channels):
-        for y in range(height):
-            above, level = raw(smoothed[channel, max(y - 1, 0)]), raw(smoothed[channel, y])
-            below = raw(smoothed[channel, min(y + 1, height - 1)])
-            for x in range(1, width - 1):
-                row[x] = _four_bins(above, level, below, x - 1, x, x + 1)
-            for x in (0, width - 1):
-                row[x] = _four_bins(above, level, below, max(x - 1, 0), x, min(x + 1, width - 1))
+        above, level, below = raw(window[0]), raw(window[1]), raw(window[2])
+        for y in range(-2, height):
+            above, level, below = level, below, above
+            source = offset(
+                raw(smoothed), (channel * height + min(max(y + 1, 0), height - 1)) * width
+            )
             for x in range(width):
-                pixels[n_listed], bins[n_listed] = y * width + x, row[x]
-                n_listed += row[x] != 0
+                below[x + 1] = source[x]
+            below[0] = source[0]
+            for x in range(LANES + 1):
+                below[width + 1 + x] = source[width - 1]
+            if y < 0:
+                continue
+            for x in range(width + LANES - 1 & -LANES):
+                row[x] = _four_bins(above, level, below, x)
+            for x in range(0, width, LANES):
+                textured = differ(offset(row, x), 0) & first_lanes(width - x)
+                compress(offset(bins, n_listed), offset(row, x), textured)
+                n_listed += compress(offset(pixels, n_listed), y * width + x, textured)
         starts[channel + 1] = n_listed
 
-        used = raw(columns[channel])
-        for i in range(starts[channel], n_listed):
-            for axis in range(_AXES):
-                used[axis * _AXIS_BINS + (bins[i] >> 8 * axis & 255)] = 1
-        for i in range(_CHANNEL_BINS):
-            if used[i] or i % _AXIS_BINS < 2:
-                used[i] = n_columns
-                n_columns += 1
+        for axis in range(_AXES):
+            used, shift = np.uint32(3), np.uint32(8 * axis)  # a bit for each bin
+            for i in range(starts[channel], n_listed):
+                used = np.uint32(
+                    used | np.uint32(1) << (np.uint32(bins[i]) >> shift & np.uint32(31))
+                )
+            for i in range(_AXIS_BINS):
+                if used >> np.uint32(i) & np.uint32(1):
+                    columns[channel, axis, i] = n_columns
+                    n_columns += 1
     return n_columns
 
 
 @step
-def _four_bins(above: Any, level: Any, below: Any, left: int, x: int, right: int) -> Any:
+def _four_bins(above: Any, level: Any, below: Any, left: int) -> Any:
     """A pixel's bin along each axis, a byte each.
 
     Scharr's derivative adds a variance of about 0.35 to the smoothing's 0.8², which makes the
     paper's Gaussian derivative of sigma 1 without a second pass over the image.
     """
+    x, right = left + 1, left + 2
     side, middle = np.float32(3 / 32), np.float32(10 / 32)
     falling, rising = below[right] - above[left], above[right] - below[left]
     dx = side * (falling + rising) + middle * (level[right] - level[left])
@@ -159,19 +175,23 @@ def _signed_bin(derivative: Any) -> Any:
 
 
 @kernel
-def _count(labels: Array, bins: PixelBins, rows: Array) -> None:
-    label_of, counts, n_columns, colour = raw(labels), raw(rows), rows.shape[1], bins.colour
-    pixels, starts = raw(bins.textured_pixels), bins.textured_starts
+def _count(
+    labels: Array, n_regions: int, colour: Array, pixels: Array, bins: Array, starts: Array,
+    texture_columns: Array, n_colour_columns: int, rows: Array,
+) -> None:  # fmt: skip
+    label_of, counts, n_columns = raw(labels), raw(rows), rows.shape[1]
+    for i in range(n_regions * n_columns):
+        counts[i] = 0
     if len(colour) == 3:  # a constant number of channels lets the loop unroll
         _count_colours(label_of, labels.size, raw(colour), 3, counts, n_columns)
     else:
         for channel in range(len(colour)):
             _count_colours(label_of, labels.size, raw(colour[channel]), 1, counts, n_columns)
     for channel in range(len(colour)):
-        column_of = raw(bins.texture_columns[channel])
+        column_of = raw(texture_columns[channel])
         for i in range(starts[channel], starts[channel + 1]):
-            row = offset(counts, label_of[pixels[i]] * n_columns + bins.n_colour_columns)
-            four = raw(bins.textured_bins)[i]
+            row = offset(counts, label_of[raw(pixels)[i]] * n_columns + n_colour_columns)
+            four = raw(bins)[i]
             for axis in range(_AXES):
                 row[column_of[axis * _AXIS_BINS + (four >> 8 * axis & 255)]] += 1
 

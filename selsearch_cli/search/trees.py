@@ -1,14 +1,15 @@
 """Boxes and sizes of all nodes of a hierarchy, summed up from its starting regions."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel
-from selsearch_cli.search.regions import Hierarchy, first_full_pixel
+from selsearch_cli._support.lowlevel import offset, raw
+from selsearch_cli.search.regions import Hierarchy, full_edges
 from selsearch_cli.search.starting_regions import StartingRegions, describe
 from selsearch_cli.search.workspace import borrowed_workspace
 
@@ -28,27 +29,19 @@ class Tree(NamedTuple):
     parents: Array
 
 
-class Leaves(NamedTuple):
-    """The first n rows of a tree's `boxes` and `shares`."""
-
-    boxes: Array
-    shares: Array
+_full_edges = lru_cache(64)(full_edges)
 
 
-def leaves_of(regions: StartingRegions, full_size: Size) -> Leaves:
-    """The boxes are those that the regions have once their map is enlarged."""
-    boxes, (height, width) = regions.boxes, regions.labels.shape
-    if (width, height) != full_size:
-        boxes = first_full_pixel(boxes, np.array(full_size * 2), np.array((width, height) * 2))
-    return Leaves(boxes, (regions.sizes / regions.labels.size).astype(np.float32))
-
-
-def tree_of(hierarchy: Hierarchy, leaves: Leaves) -> Tree:
-    n_nodes = 2 * hierarchy.n_leaves - 1
-    boxes, shares = np.empty((n_nodes, 4), np.int32), np.empty(n_nodes, np.float32)
-    parents = np.empty(n_nodes, np.int32)
-    _sum_up(hierarchy.merges, leaves, boxes, shares, parents)
-    return Tree(hierarchy, boxes, shares, parents)
+def trees_of(
+    hierarchies: Sequence[Hierarchy], regions: StartingRegions, full_size: Size
+) -> list[Tree]:
+    """The trees of hierarchies over the same regions, with the boxes of the enlarged regions."""
+    (height, width), shape = regions.labels.shape, (len(hierarchies), 2 * len(regions.sizes) - 1)
+    boxes, shares = np.empty((*shape, 4), np.int32), np.empty(shape, np.float32)
+    parents, merges = np.empty(shape, np.int32), np.array([one.merges for one in hierarchies])
+    columns, rows = _full_edges(full_size[0], width), _full_edges(full_size[1], height)
+    _sum_up(merges, regions.boxes, regions.sizes, columns, rows, boxes, shares, parents)
+    return [Tree(one, boxes[i], shares[i], parents[i]) for i, one in enumerate(hierarchies)]
 
 
 def stored_trees(
@@ -57,26 +50,33 @@ def stored_trees(
     """Stored hierarchies of one image or tile with all their boxes, as the search had them."""
 
     @cache
-    def leaves(segmentation: int) -> Leaves:
+    def regions(segmentation: int) -> StartingRegions:
         cells = np.require(labels[segmentation], np.int32, ["C", "W"])
         with borrowed_workspace() as workspace:
-            return leaves_of(describe(cells, int(cells.max()) + 1, workspace), full_size)
+            return describe(cells, int(cells.max()) + 1, workspace)
 
-    return [tree_of(hierarchy, leaves(hierarchy.segmentation)) for hierarchy in hierarchies]
+    return [trees_of([one], regions(one.segmentation), full_size)[0] for one in hierarchies]
 
 
 @kernel
-def _sum_up(merges: Array, leaves: Leaves, boxes: Array, shares: Array, parents: Array) -> None:
-    leaf_boxes, leaf_shares = leaves.boxes, leaves.shares
-    for leaf in range(len(leaf_shares)):
-        shares[leaf] = leaf_shares[leaf]
-        for side in range(4):
-            boxes[leaf, side] = leaf_boxes[leaf, side]
-    for i in range(len(merges)):
-        a, b, new = merges[i, 0], merges[i, 1], len(leaf_shares) + i
-        parents[a] = parents[b] = new
-        shares[new] = shares[a] + shares[b]
-        for near in range(2):
-            boxes[new, near] = min(boxes[a, near], boxes[b, near])
-            boxes[new, near + 2] = max(boxes[a, near + 2], boxes[b, near + 2])
-    parents[-1] = len(parents) - 1
+def _sum_up(
+    merges: Array, leaf_boxes: Array, sizes: Array, columns: Array, rows: Array,
+    boxes: Array, shares: Array, parents: Array,
+) -> None:  # fmt: skip
+    n_leaves, n_pixels = len(sizes), (len(columns) - 1) * (len(rows) - 1)
+    for tree in range(len(merges)):
+        box, share, parent = raw(boxes[tree]), raw(shares[tree]), raw(parents[tree])
+        for leaf in range(n_leaves):
+            share[leaf] = raw(sizes)[leaf] / n_pixels
+            for x in range(4 * leaf, 4 * leaf + 4, 2):
+                box[x] = raw(columns)[raw(leaf_boxes)[x]]
+                box[x + 1] = raw(rows)[raw(leaf_boxes)[x + 1]]
+        for i in range(n_leaves - 1):
+            a, b, new = merges[tree, i, 0], merges[tree, i, 1], n_leaves + i
+            parent[a] = parent[b] = new
+            share[new] = share[a] + share[b]
+            of_a, of_b, joint = offset(box, 4 * a), offset(box, 4 * b), offset(box, 4 * new)
+            for near in range(2):
+                joint[near] = min(of_a[near], of_b[near])
+                joint[near + 2] = max(of_a[near + 2], of_b[near + 2])
+        parent[2 * n_leaves - 2] = 2 * n_leaves - 2

@@ -18,15 +18,20 @@ class Workspace:
 
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
+        self._last: dict[str, Array] = {}
 
     def take(self, name: str, dtype: DTypeLike, *shape: int) -> Array:
         """An uninitialised array on a cache line, valid until `name` is taken again."""
+        last = self._last.get(name)
+        if last is not None and last.shape == shape and last.dtype == dtype:
+            return last
         buffer = self._buffers.get(name)
         n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
         if buffer is None or len(buffer) < n_bytes:
             buffer = np.empty(n_bytes + n_bytes // 4 + _CACHE_LINE, np.uint8)
             buffer = self._buffers[name] = buffer[-buffer.ctypes.data % _CACHE_LINE :]
-        return np.ndarray(shape, dtype, buffer)
+        array = self._last[name] = np.ndarray(shape, dtype, buffer)
+        return array
 
     def n_bytes(self) -> int:
         return sum(map(len, self._buffers.values()))

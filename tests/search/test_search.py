@@ -101,7 +101,7 @@ def test_work_is_shared(monkeypatch):
     for name in calls:
         monkeypatch.setattr(forest, name, counting(name, getattr(forest, name)))
     propose(PHOTO, "quality")
-    assert list(calls.values()) == [5, 5, 20, 20, 80]
+    assert list(calls.values()) == [5, 5, 20, 20, 20]
 
 
 def test_the_papers_order_is_random_times_position():

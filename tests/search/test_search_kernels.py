@@ -87,6 +87,24 @@ def test_segmentation_matches_the_oracle(seed):
     assert np.array_equal(found, expected)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_edges_that_are_left_out_matter_for_no_k(seed):
+    """Few grey levels make many ties, and a small k makes lone pixels refuse."""
+    random = np.random.default_rng(seed)
+    levels = random.integers(0, random.choice([3, 6, 40]), (*random.integers(2, 26, 2), 3))
+    rgb, sigma, ks = np.uint8(levels * random.choice([1, 5])), (0, 0.8)[seed % 2], [2, 7, 40]
+    smoothed = planes_of(rgb, "RGB", sigma)[1]
+    found = propose(rgb, one_group(k=ks, min_region=3, sigma=sigma)).regions.labels
+    for labels, k in zip(found, ks, strict=True):
+        assert np.array_equal(labels, oracles.felzenszwalb(smoothed, 8, k, 3))
+
+
+def test_a_quarter_of_the_edges_or_more_are_left_out():
+    smoothed = np.float32(planes_of(scene(0, 60, 80, noise=10)[0], "RGB")[1])
+    assert len(sorted_edges(smoothed, 8, 50, Workspace()).codes) < 0.75 * 4 * 59 * 79
+    assert len(sorted_edges(smoothed, 4, 50, Workspace()).codes) == 59 * 80 + 60 * 79
+
+
 @pytest.mark.parametrize("name", HAND_MADE)
 @pytest.mark.parametrize("neighbours", [4, 8])
 def test_segmentation_of_hand_made_images(name, neighbours):
@@ -102,7 +120,7 @@ def test_a_huge_k_keeps_the_threshold(k, n_regions):
     assert labels_of(halves, k=k, min_region=1, sigma=0).max() + 1 == n_regions
 
 
-def test_regions_past_the_size_counter_stay_apart():
+def test_huge_regions_stay_apart():
     halves = np.repeat(np.uint8([0, 1]), 300 * 300).reshape(600, 300)
     assert np.array_equal(labels_of(halves, k=1000, sigma=0), halves)
 
@@ -110,7 +128,8 @@ def test_regions_past_the_size_counter_stay_apart():
 def starting_regions(rgb, colour_space, workspace):
     planes = convert(rgb, colour_space, workspace)
     smoothed = smooth(planes, 0.8, workspace)
-    regions = describe(*segment(sorted_edges(smoothed, 8, workspace), 30, 8, workspace), workspace)
+    edges = sorted_edges(smoothed, 8, 30, workspace)
+    regions = describe(*segment(edges, 30, 8, workspace), workspace)
     return regions, histograms.pixel_bins(planes, smoothed, workspace)
 
 
@@ -177,7 +196,7 @@ def test_hubs_still_merge_the_most_similar_pair(letters):
     rgb = np.vstack([rgb, random.integers(0, 256, (110, 170, 3), np.uint8)])
     regions, bins = starting_regions(rgb, "RGB", workspace)
     counted = histograms.histograms(regions, bins, workspace)
-    rows, merges = counted.rows, group(regions, counted, letters)
+    rows, merges = counted.rows, group(regions, counted, (letters,))[0]
 
     is_colour = np.arange(bins.n_columns) < bins.n_colour_columns
     shares = rows[:, np.where(is_colour, "C" in letters, "T" in letters)] / histograms.TOTAL
@@ -230,4 +249,4 @@ def test_texture_separates_what_colour_cannot(letters, first_pair):
     regions = describe(np.indices((32, 96), np.int32)[1] // 32, 3, workspace)
     bins = histograms.pixel_bins(planes, smooth(planes, 0.8, workspace), workspace)
     counted = histograms.histograms(regions, bins, workspace)
-    assert group(regions, counted, letters)[0].tolist() == first_pair
+    assert group(regions, counted, (letters,))[0, 0].tolist() == first_pair
