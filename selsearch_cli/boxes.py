@@ -123,11 +123,13 @@ class _Grid(NamedTuple):
 def _grid_for(columns: Array) -> _Grid:
     """Cells twice as wide as a typical box, so that a box touches few, and no more than boxes."""
     n = columns.shape[1]
-    x, y = columns[0].min(), columns[1].min()
-    width, height = max(columns[2].max() - x, 0), max(columns[3].max() - y, 0)
-    squares = 0.0
+    # Loops, since a kernel with NumPy's reductions has numba import SciPy whenever it is loaded.
+    (x, y, right, bottom), squares = box_at(columns, 0), 0.0
     for i in range(n):
-        squares += max(columns[2, i] - columns[0, i], columns[3, i] - columns[1, i]) ** 2
+        x0, y0, x1, y1 = box_at(columns, i)
+        x, y, right, bottom = min(x, x0), min(y, y0), max(right, x1), max(bottom, y1)
+        squares += max(x1 - x0, y1 - y0) ** 2
+    width, height = max(right - x, 0), max(bottom - y, 0)
     side = max(2 * np.sqrt(squares / n), max(width, height) / np.sqrt(n), 1e-9)
     return _Grid(x, y, side, int(width / side) + 1, int(height / side) + 1)
 
@@ -155,8 +157,12 @@ def _suppress(columns: Array, threshold: float, limit: int) -> Array:
         for row in rows:
             for column in across:
                 room[row, column] += 1
-    starts = room.cumsum().reshape(room.shape) - room
-    ends, listed = starts.copy(), np.empty((4, room.sum()))
+    starts, n_listed = np.empty_like(room), 0
+    for row in range(grid.n_rows):
+        for column in range(grid.n_columns):
+            starts[row, column] = n_listed
+            n_listed += room[row, column]
+    ends, listed = starts.copy(), np.empty((4, n_listed))
     for i in range(len(kept)):
         if n_kept == limit:
             break

@@ -23,6 +23,7 @@ import numpy as np
 import platformdirs
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from selsearch_cli._support.files import atomic_write
@@ -48,7 +49,8 @@ class KernelCache(NullCache):  # type: ignore[misc]
         self._dispatcher = dispatcher
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Machine code needs only numba's runtime. Its whole compiler takes 0.3 s more to import.
+        rtsys.initialize(context)
         if not (path := self._path(signature)):
             return None
         try:

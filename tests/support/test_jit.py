@@ -161,6 +161,17 @@ print(len(compiled.buffer))
     assert printed == b"0\n"
 
 
+def test_cached_kernels_load_without_the_compiler():
+    program = """
+import sys, numpy, selsearch_cli
+selsearch_cli.propose(numpy.eye(64), "turbo").select(max_overlap=0.5).segment((0, 0, 9, 9))
+print("numba.np.linalg" in sys.modules)
+"""
+    for _ in range(2):  # the first may have to compile
+        printed = subprocess.check_output([sys.executable, "-c", program])
+    assert printed == b"False\n"
+
+
 def test_numba_still_honours_its_private_options(cache):
     """If this fails after an upgrade of numba, kernels still work but may be far slower."""
 
