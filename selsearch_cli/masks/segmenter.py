@@ -12,6 +12,7 @@ Their weighted sum is smoothed, enlarged and cut at a threshold. The constants w
 VOC 2007 and COCO images that docs/masks.md names, and no mask there is reported on.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import cv2
@@ -19,7 +20,7 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel
-from selsearch_cli.boxes import areas, box_at, overlap, overlaps
+from selsearch_cli.boxes import areas, overlaps
 from selsearch_cli.masks.patches import paint
 from selsearch_cli.search.regions import Held, KeptRegions, Regions, Window
 
@@ -40,7 +41,7 @@ class _Measured(NamedTuple):
     labels: Array  # (h, w) int32
     leaf_areas: Array  # (n,) float32
     merges: Array  # (t, n - 1, 2) int32
-    bounds: Array  # (t, 4, 2n - 1) float32
+    bounds: Array  # (t, 2n - 1, 4) float32
 
 
 class _Cues(NamedTuple):
@@ -69,7 +70,8 @@ class Segmenter:
         )
         # Bytes, since a box can hold hundreds of megapixels.
         levels = cv2.resize(cv2.convertScaleAbs(scores, alpha=255), (x1 - x0, y1 - y0))
-        return levels >= min(round(255 * THRESHOLD), levels.max())
+        least = min(round(255 * THRESHOLD), int(levels.max()))
+        return cv2.threshold(levels, least - 1, 1, cv2.THRESH_BINARY, levels)[1].view(bool)
 
     def _scores(self, box: Window, n_rows: int, n_columns: int) -> Array:
         gaussian = np.outer(_gaussian(n_rows), _gaussian(n_columns))
@@ -89,9 +91,15 @@ class Segmenter:
         highest = np.minimum(central.max(axis=0), central.max(axis=1, keepdims=True))
         return VOTE_SHARE * vote + (1 - VOTE_SHARE) * central / (highest + 1e-3)
 
+    @cached_property
+    def _used(self) -> Array:
+        """The segmentations that a hierarchy starts from."""
+        assert isinstance(self._regions, Regions)
+        return np.flatnonzero(np.bincount(self._regions.segmentations))
+
     def _covering(self, regions: Regions, box: Window) -> list[int]:
         """The segmentations whose tiles hold the box or, if none does, a part of it."""
-        used = np.unique(regions.segmentations)
+        used = self._used
         if regions.windows is None:
             return used.tolist()
         windows = regions.windows[used]
@@ -142,53 +150,68 @@ def _measure(labels: Array, merges: Array, window: Window) -> tuple[Array, Array
                 leaf_areas[leaf] += (x - start) * x_step * y_step
                 left[leaf], right[leaf] = min(left[leaf], start), max(right[leaf], x)
                 top[leaf], bottom[leaf], start = min(top[leaf], y), y + 1, x
-    bounds = np.empty((len(merges), 4, 2 * n_leaves - 1), np.float32)
+    bounds = np.empty((len(merges), 2 * n_leaves - 1, 4), np.float32)
     for tree in range(len(merges)):
         own = bounds[tree]
         for i in range(n_leaves):
-            own[0, i], own[1, i] = x0 + left[i] * x_step, y0 + top[i] * y_step
-            own[2, i], own[3, i] = x0 + right[i] * x_step, y0 + bottom[i] * y_step
+            own[i, 0], own[i, 1] = x0 + left[i] * x_step, y0 + top[i] * y_step
+            own[i, 2], own[i, 3] = x0 + right[i] * x_step, y0 + bottom[i] * y_step
         for i in range(n_leaves - 1):
             a, b = np.uint32(merges[tree, i, 0]), np.uint32(merges[tree, i, 1])
             for near in range(2):
-                own[near, n_leaves + i] = min(own[near, a], own[near, b])
-                own[near + 2, n_leaves + i] = max(own[near + 2, a], own[near + 2, b])
+                own[n_leaves + i, near] = min(own[a, near], own[b, near])
+                own[n_leaves + i, near + 2] = max(own[a, near + 2], own[b, near + 2])
     return leaf_areas, bounds
 
 
 @kernel
-def _samples(count: int, box: tuple[int, int], window: tuple[int, int], length: int) -> Array:
-    """Along one axis, the pixel of a map under each sample, or -1 outside the map's window."""
-    indices = np.empty(count, np.int64)
+def _samples(
+    count: int, box: tuple[int, int], window: tuple[int, int], length: int
+) -> tuple[int, Array]:
+    """Along one axis, the first sample in a map's window, and the map's pixels under those."""
+    indices, first, n_inside = np.empty(count, np.uint32), 0, 0
     for i in range(count):
         full = box[0] + (i + 0.5) * (box[1] - box[0]) / count
         index = int(np.floor((full - window[0]) * length / (window[1] - window[0])))
-        indices[i] = index if 0 <= index < length else -1
-    return indices
+        first += index < 0
+        if 0 <= index < length:
+            indices[n_inside] = index
+            n_inside += 1
+    return first, indices[:n_inside]
 
 
 @kernel
 def _leaf_votes(merges: Array, bounds: Array, box: Window) -> tuple[Array, float]:
-    """For each starting region, the weights of all nodes above it; and the weights of all nodes."""
+    """For each starting region, the weights of all nodes above it; and the weights of all nodes.
+
+    Each tree is walked from its root, past the branches in which no node can fit the box. So a
+    small box costs little, however large its tile is.
+    """
     n_leaves, total = merges.shape[1] + 1, 0.0
-    x0, y0, x1, y1 = box
-    target = np.float32(x0), np.float32(y0), np.float32(x1), np.float32(y1)
-    of_leaves, weights = np.zeros(n_leaves, np.float32), np.empty(2 * n_leaves - 1, np.float32)
+    x0, y0, x1, y1 = np.float32(box[0]), np.float32(box[1]), np.float32(box[2]), np.float32(box[3])
+    area, of_leaves = (x1 - x0) * (y1 - y0), np.zeros(n_leaves, np.float32)
+    queue, inherited = np.empty(2 * n_leaves + 1, np.uint32), np.empty(2 * n_leaves + 1, np.float32)
     for tree in range(len(merges)):
-        own = bounds[tree]
-        for node in range(len(weights)):
-            weights[node] = overlap(target, box_at(own, node))
-        for node in range(len(weights)):
-            fit = weights[node]
-            weights[node] = 0
-            if fit > LEAST_OVERLAP:
-                weights[node] = fit**VOTE_POWER
-                total += weights[node]
-        for i in range(n_leaves - 2, -1, -1):
-            for side in range(2):
-                weights[np.uint32(merges[tree, i, side])] += weights[n_leaves + i]
-        for leaf in range(n_leaves):
-            of_leaves[leaf] += weights[leaf]
+        own, children = bounds[tree], merges[tree]
+        queue[0], inherited[0], taken, n_queued = 2 * n_leaves - 2, 0, 0, 1
+        while taken < n_queued:
+            node, weight = queue[taken], inherited[taken]
+            taken += 1
+            left, top, right, bottom = own[node, 0], own[node, 1], own[node, 2], own[node, 3]
+            wide, high = min(right, x1) - max(left, x0), min(bottom, y1) - max(top, y0)
+            shared = max(wide, np.float32(0)) * high
+            may_fit = shared > LEAST_OVERLAP * area  # The nodes below it share no more.
+            if may_fit:
+                fit = shared / (area + (right - left) * (bottom - top) - shared)
+                if fit > LEAST_OVERLAP:
+                    weight += fit**VOTE_POWER
+                    total += fit**VOTE_POWER  # type: ignore[assignment]
+            if node < n_leaves:
+                of_leaves[node] += weight
+            elif may_fit or weight > 0:
+                for side in range(2):
+                    queue[n_queued], inherited[n_queued] = children[node - n_leaves, side], weight
+                    n_queued += 1
     return of_leaves, total
 
 
@@ -198,25 +221,29 @@ def _add_cues(
     gaussian: Array, votes: Array, vote_weights: Array, centrality: Array, n_hierarchies: Array,
 ) -> None:  # fmt: skip
     (x0, y0, x1, y1), (left, top, right, bottom), (n_rows, n_columns) = box, window, votes.shape
-    rows = _samples(n_rows, (y0, y1), (top, bottom), labels.shape[0])
-    columns = _samples(n_columns, (x0, x1), (left, right), labels.shape[1])
+    first_row, rows = _samples(n_rows, (y0, y1), (top, bottom), labels.shape[0])
+    first_column, columns = _samples(n_columns, (x0, x1), (left, right), labels.shape[1])
     # An object that the tile's edge cuts has the bounds of the box's part in the tile.
     seen = max(x0, left), max(y0, top), min(x1, right), min(y1, bottom)
     leaf_votes, total = _leaf_votes(merges, bounds, seen)
     means, counts = np.zeros(len(leaf_areas), np.float32), np.zeros(len(leaf_areas), np.float32)
-    covered_rows, covered_columns = np.flatnonzero(rows >= 0), np.flatnonzero(columns >= 0)
-    for y in covered_rows:
-        for x in covered_columns:
-            leaf = np.uint32(labels[rows[y], columns[x]])
-            means[leaf] += gaussian[y, x]
+    for i in range(len(rows)):
+        row, weights = labels[rows[i]], gaussian[first_row + i, first_column:]
+        for j in range(len(columns)):
+            leaf = np.uint32(row[columns[j]])
+            means[leaf] += weights[j]
             counts[leaf] += 1
-    sample_area = (x1 - x0) * (y1 - y0) / votes.size
+    per_sample, one = np.float32(votes.size / ((x1 - x0) * (y1 - y0))), np.float32(1)
     for i in range(len(means)):
-        means[i] *= len(merges) / max(leaf_areas[i] / sample_area, counts[i], 1)
-    for y in covered_rows:
-        for x in covered_columns:
-            leaf = np.uint32(labels[rows[y], columns[x]])
-            votes[y, x] += leaf_votes[leaf]
-            vote_weights[y, x] += total
-            centrality[y, x] += means[leaf]
-            n_hierarchies[y, x] += len(merges)
+        means[i] *= np.float32(len(merges)) / max(leaf_areas[i] * per_sample, counts[i], one)
+    for i in range(len(rows)):
+        row, y = labels[rows[i]], first_row + i
+        row_votes, row_centrality = votes[y, first_column:], centrality[y, first_column:]
+        for j in range(len(columns)):
+            leaf = np.uint32(row[columns[j]])
+            row_votes[j] += leaf_votes[leaf]
+            row_centrality[j] += means[leaf]
+        row_weights, row_counts = vote_weights[y, first_column:], n_hierarchies[y, first_column:]
+        for j in range(len(columns)):
+            row_weights[j] += np.float32(total)
+            row_counts[j] += np.float32(len(merges))

@@ -110,20 +110,20 @@ def _encode_kept(patches: KeptRegions) -> bytes:
 
 
 class _Place(NamedTuple):
-    """The first lists of kept regions, which have one number per box."""
+    """The first lists of kept regions, which have one number per box; or one box's numbers."""
 
-    x0: Array
-    y0: Array
-    x1: Array
-    y1: Array
-    map_height: Array
-    map_width: Array
-    top: Array
-    left: Array
-    height: Array
-    width: Array
-    n_events: Array
-    n_spelt: Array
+    x0: Any
+    y0: Any
+    x1: Any
+    y1: Any
+    map_height: Any
+    map_width: Any
+    top: Any
+    left: Any
+    height: Any
+    width: Any
+    n_events: Any
+    n_spelt: Any
 
 
 class _Stored:
@@ -159,27 +159,30 @@ class _Kept(_Stored):
     def _open(self, data: bytes, n_boxes: int) -> None:
         *columns, self._events, self._spelt = unpack_lists(memoryview(data)[len(KEPT) :])
         _require(len(columns) == len(_Place._fields), "lists are missing")
-        place = self._place = _Place(*_table(*columns).T)
+        self._places = _table(*columns)
+        place = _Place(*self._places.T)
         _require(len(place.x0) >= n_boxes, "some boxes have no mask")
-        self._windows = np.stack([place.x0, place.y0, place.x1, place.y1], axis=1)
-        self._check_maps(np.stack([place.map_height, place.map_width], axis=1), self._windows)
+        windows = np.array([place.x0, place.y0, place.x1, place.y1]).T
+        self._check_maps(np.array([place.map_height, place.map_width]).T, windows)
         _require(
             (place.top + place.height <= place.map_height)
             & (place.left + place.width <= place.map_width),
             "a mask lies outside its map",
         )
-        self._event_starts = np.r_[0, place.n_events.cumsum()]
-        self._spelt_starts = np.r_[0, place.n_spelt.cumsum()]
+        self._event_starts = [0, *place.n_events.cumsum().tolist()]
+        self._spelt_starts = [0, *place.n_spelt.cumsum().tolist()]
 
     def patch(self, i: int) -> Patch:
-        place = self._place
+        place = _Place(*self._places[i].tolist())
         events = self._events[self._event_starts[i] : self._event_starts[i + 1]]
         spelt = self._spelt[self._spelt_starts[i] : self._spelt_starts[i + 1]]
         with self._unpacking():
-            pixels, _ = decode_labels(events, spelt, int(place.height[i]), int(place.width[i]))
-        shape = int(place.map_height[i]), int(place.map_width[i])
-        window = tuple(self._windows[i].tolist())
-        return Patch(pixels > 0, int(place.top[i]), int(place.left[i]), shape, window)
+            pixels, _ = decode_labels(events, spelt, place.height, place.width)
+        shape, window = (
+            (place.map_height, place.map_width),
+            (place.x0, place.y0, place.x1, place.y1),
+        )
+        return Patch(pixels > 0, place.top, place.left, shape, window)
 
 
 class _Tile(NamedTuple):

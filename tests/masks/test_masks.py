@@ -3,6 +3,7 @@
 import pickle
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 from plain_masks import drawn, in_tiles, nearest
@@ -11,6 +12,8 @@ from scenes import scene
 from stored import store_proposals
 
 from selsearch_cli import SelsearchError, load_config, open_proposals, propose
+from selsearch_cli.boxes import overlaps
+from selsearch_cli.masks import segmenter
 from selsearch_cli.store import regions as stored_regions
 
 IMAGE = scene(3, 61, 83)[0]
@@ -130,6 +133,21 @@ def test_segment_finds_the_object_in_a_loose_box(letter, search, tmp_path):
     assert (mask & truth).sum() / (mask | truth).sum() > 0.75  # the filled box has 0.6
     assert np.array_equal(found.segment(box, crop=True), mask[18:103, 27:113])
     assert np.array_equal(through_a_file(found, tmp_path).segment(box), mask)
+
+
+@pytest.mark.parametrize("box", [(0, 0, 83, 61), (10, 5, 60, 50), (40, 30, 49, 37), (5, 5, 6, 6)])
+def test_votes_are_those_of_every_node(box):
+    found = propose(IMAGE, "fast")
+    labels, trees = found.regions.labels[0], found.regions.hierarchies[:2]
+    merges = np.array([tree.merges for tree in trees], np.int32)
+    _, bounds = segmenter._measure(labels, merges, (0, 0, 83, 61))
+    votes, total = segmenter._leaf_votes(merges, bounds, box)
+    masks = np.array([drawn(found, *node) for node in np.ndindex(bounds.shape[:2])])
+    rects = np.array([cv2.boundingRect(mask.view(np.uint8)) for mask in masks])
+    fits = overlaps(np.array([box]), np.hstack([rects[:, :2], rects[:, :2] + rects[:, 2:]]))[0]
+    weights = np.where(fits > segmenter.LEAST_OVERLAP, fits**segmenter.VOTE_POWER, 0)
+    assert total == pytest.approx(weights.sum(), rel=1e-4)
+    np.testing.assert_allclose(votes[labels], np.tensordot(weights, masks, 1), rtol=1e-4)
 
 
 def test_segment_gives_a_mask_inside_any_box(case):
