@@ -17,8 +17,9 @@ from selsearch_cli.cli.help_layout import Command
 def command(**given: Any) -> Any:
     """Write one HTML page that shows what a run found.
 
-    It has the settings, the counts, the failures, plots of box sizes, and a sample of images with
-    a slider for the number of boxes. Annotations add recall curves and the worst misses.
+    It has the counts, the failures, plots of box sizes, and a sample of images with their boxes
+    and masks. Its sliders try out the options that choose boxes for `export`. Annotations add
+    recall curves, and missed objects of each size.
 
     \b
     Examples:

@@ -54,9 +54,6 @@ class Scores:
     def summary(self) -> dict[str, Any]:
         """The figures of `selsearch eval --json`."""
         by_class = metrics.abo(self.best, self.classes)
-        sized = {
-            name: (low <= self.areas) & (self.areas < high) for name, (low, high) in SIZES.items()
-        }
         return {
             "file": self.label,
             "protocol": self.protocol,
@@ -70,10 +67,15 @@ class Scores:
             **({} if self.size_advice is None else self.size_advice.figures()),
             "mabo_std": float(np.std(list(by_class.values()), ddof=len(by_class) > 1)),
             "abo": by_class,
-            "sizes": {
-                name: self._figures(chosen) for name, chosen in sized.items() if chosen.any()
-            },
+            "sizes": {name: self._figures(chosen) for name, chosen in self.by_size().items()},
         }
+
+    def by_size(self) -> dict[str, Array]:
+        """For each of COCO's sizes that occurs, (n,) bool: which objects have it."""
+        sized = {
+            name: (low <= self.areas) & (self.areas < high) for name, (low, high) in SIZES.items()
+        }
+        return {name: chosen for name, chosen in sized.items() if chosen.any()}
 
     def _figures(self, chosen: Array | slice) -> dict[str, Any]:
         best = self.best[chosen]

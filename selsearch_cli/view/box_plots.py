@@ -3,52 +3,59 @@
 from collections.abc import Iterable
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.proposals import Proposals
 
 FIRST = 100
-_SIZE_EDGES = np.linspace(-12, 0, 37)  # log2 of the side as a share of the image's
+_SIZE_EDGES = np.linspace(0, 16, 49)  # log2 of the longer side
 _SHAPE_EDGES = np.linspace(-4.125, 4.125, 34)  # log2 of width / height; squares lie mid-bin
 
 
-def box_figure(box_counts: Array, sample: Iterable[Proposals]) -> Figure:
-    """`box_counts` are those of all images; sizes and shapes are those of the `sample`."""
+def draw_counts(axes: Axes, box_counts: Array) -> None:
+    axes.stairs(*np.histogram(box_counts, 30, (0, box_counts.max() + 1)), fill=True)
+    axes.set(xlabel="Boxes per image", ylabel="Images")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+
+
+def size_and_shape_counts(sample: Iterable[Proposals]) -> tuple[Array, Array]:
+    """Two (2, bins) histograms. Row 0 counts all boxes, and row 1 each image's first."""
     sizes, shapes = np.zeros((2, len(_SIZE_EDGES) - 1)), np.zeros((2, len(_SHAPE_EDGES) - 1))
     for found in sample:
-        widths, heights = found.xywh[:, 2:].T.astype(np.float64)
-        size = np.log2(widths * heights / (found.width * found.height)).clip(-24) / 2
-        shape = np.log2(widths / heights).clip(-4, 4)
+        widths, heights = np.log2(found.xywh[:, 2:].T, dtype=np.float64)
+        size, shape = np.maximum(widths, heights).clip(0, 16), (widths - heights).clip(-4, 4)
         for row, top in enumerate((None, FIRST)):
             sizes[row] += np.histogram(size[:top], _SIZE_EDGES)[0]
             shapes[row] += np.histogram(shape[:top], _SHAPE_EDGES)[0]
+    return sizes, shapes
 
-    figure = Figure(figsize=(12, 3.2), dpi=110, layout="constrained")
-    count_axes, size_axes, shape_axes = figure.subplots(1, 3)
-    count_axes.stairs(*np.histogram(box_counts, 30, (0, box_counts.max() + 1)), fill=True)
-    count_axes.set(xlabel="Boxes per image", ylabel="Images")
-    count_axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    for axes, counts, edges in (
-        (size_axes, sizes, _SIZE_EDGES),
-        (shape_axes, shapes, _SHAPE_EDGES),
-    ):
-        shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-        axes.stairs(shares[0], edges, fill=True, label="all boxes")
-        if box_counts.max() > FIRST:
-            axes.stairs(shares[1], edges, linewidth=2, label=f"each image's first {FIRST}")
-        axes.set(ylabel="Share of boxes")
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-    size_axes.set(xlabel="Size: √(box area / image area)")
-    smallest = min(2 * (_SIZE_EDGES[sizes[0].astype(bool).argmax()] // 2), -6)
-    powers = range(int(smallest), 1, 2)
-    size_axes.set_xticks(powers, [f"1/{2**-power}" if power else "1" for power in powers])
-    size_axes.set_xlim(smallest, 0)
-    size_axes.set_ylim(top=1.3 * size_axes.get_ylim()[1])  # room for the legend
-    size_axes.legend(frameon=False, loc="upper left")
-    shape_axes.set(xlabel="Shape: width to height")
-    shape_axes.set_xticks([-4, -2, 0, 2, 4], ["1:16", "1:4", "1:1", "4:1", "16:1"])
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure
+
+def draw_sizes(axes: Axes, counts: Array) -> None:
+    """In the unit of `--object-size`."""
+    _draw_shares(axes, counts, _SIZE_EDGES)
+    used = np.flatnonzero(counts[0])
+    low, high = int(_SIZE_EDGES[used[0]]), int(np.ceil(_SIZE_EDGES[used[-1] + 1]))
+    powers = range(low, high + 1, 1 + (high - low) // 7)
+    axes.set_xticks(powers, [f"{2**power:,}" for power in powers])
+    axes.set(xlim=(low, high), xlabel="Longer side in pixels")
+
+
+def draw_shapes(axes: Axes, counts: Array) -> None:
+    _draw_shares(axes, counts, _SHAPE_EDGES)
+    axes.set_xticks([-4, -2, 0, 2, 4], ["1:16", "1:4", "1:1", "4:1", "16:1"])
+    axes.set(xlabel="Width to height")
+
+
+def _draw_shares(axes: Axes, counts: Array, edges: Array) -> None:
+    of_all, of_first = counts / counts.sum(axis=1, keepdims=True)
+    axes.stairs(of_all, edges, fill=True, label="all")
+    if counts[0].sum() > counts[1].sum():
+        axes.stairs(of_first, edges, linewidth=2, label=f"each image's first {FIRST}")
+        axes.legend(frameon=False, loc="upper center", ncols=2, borderpad=0)
+    axes.set(ylabel="Share of boxes", ylim=(0, 1.2 * max(of_all.max(), of_first.max())))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

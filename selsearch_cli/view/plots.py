@@ -24,34 +24,44 @@ def score_figure(all_scores: Sequence[Scores]) -> Figure:
     """Recall and MABO against the number of boxes, recall against IoU, and ABO by class."""
     figure = Figure(figsize=(12, 7.5), dpi=110, layout="constrained")
     axes = figure.subplot_mosaic([["recall", "mabo", "iou"], ["class"] * 3])
+    draw_curves(axes["recall"], axes["mabo"], axes["iou"], all_scores)
+    _draw_classes(axes["class"], all_scores)
+    labels = [literal(scores.label, 50) for scores in all_scores]
+    figure.legend(axes["iou"].lines, labels, loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def draw_curves(
+    recall_axes: Axes, mabo_axes: Axes, iou_axes: Axes, all_scores: Sequence[Scores]
+) -> None:
     unit = "regions" if all_scores[0].regions else "boxes"
     thresholds = np.arange(50, 101) / 100
     for index, scores in enumerate(all_scores):
         style = _style(index, size=4)
         counts, best = _by_count(scores)
-        axes["recall"].plot(counts, list(map(metrics.recall, best)), **style)
+        recall_axes.plot(counts, list(map(metrics.recall, best)), **style)
         mabo = partial(metrics.mabo, classes=np.unique(scores.classes, return_inverse=True)[1])
-        axes["mabo"].plot(counts, list(map(mabo, best)), **style)
+        mabo_axes.plot(counts, list(map(mabo, best)), **style)
         recalls = [metrics.recall(scores.best, threshold) for threshold in thresholds]
-        axes["iou"].plot(thresholds, recalls, markevery=5, **style)
-    for name, measure in (("recall", "Recall at IoU 0.5"), ("mabo", "MABO")):
-        axes[name].set(xscale="log", xlabel=f"{unit.capitalize()} per image", ylabel=measure)
-        axes[name].xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes["iou"].set(xlim=(0.5, 1), xlabel="IoU threshold", ylabel=f"Recall with all {unit}")
-    _draw_classes(axes["class"], all_scores)
-    for one in axes.values():
-        one.set_ylim(0, 1.02)
-        one.grid(alpha=0.3)
-        one.spines[["top", "right"]].set_visible(False)
-    labels = [literal(scores.label, 50) for scores in all_scores]
-    figure.legend(axes["iou"].lines, labels, loc="outside upper center", ncols=3, frameon=False)
-    return figure
+        iou_axes.plot(thresholds, recalls, markevery=5, **style)
+    for axes, measure in ((recall_axes, "Recall at IoU 0.5"), (mabo_axes, "MABO")):
+        axes.set(xscale="log", xlabel=f"{unit.capitalize()} per image", ylabel=measure)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    iou_axes.set(xlim=(0.5, 1), xlabel="IoU threshold", ylabel=f"Recall with all {unit}")
+    for axes in (recall_axes, mabo_axes, iou_axes):
+        _frame_shares(axes)
 
 
 def as_picture(figure: Figure) -> Image.Image:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()  # type: ignore[no-untyped-call]
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
+
+
+def _frame_shares(axes: Axes) -> None:
+    axes.set_ylim(0, 1.02)
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def _style(index: int, size: int) -> dict[str, Any]:
@@ -80,6 +90,7 @@ def _draw_classes(axes: Axes, all_scores: Sequence[Scores]) -> None:
         fontsize=8 if crowded else 10, ha="right", va="center", rotation_mode="anchor",
     )  # fmt: skip
     axes.set(xlim=(-0.6, len(names) - 0.4), ylabel="Average best overlap")
+    _frame_shares(axes)
     if len(names) < len(merged):
         axes.set_xlabel(f"The {len(names)} worst of {len(merged):,} classes")
 

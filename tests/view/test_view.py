@@ -1,22 +1,13 @@
-import base64
-import html
-import io
-import json
-import os
 import re
-import shutil
-import subprocess
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import Image
+from scenes_to_view import BLUE, CONFIG, GROUND, OBJECT
 from stored import store_proposals
 
-from selsearch_cli import Proposals, SelsearchError, load_config, open_proposals, propose
+from selsearch_cli import SelsearchError, open_proposals, propose
 from selsearch_cli.search.regions import Hierarchy
-from selsearch_cli.store.layout import Header, Record
-from selsearch_cli.store.writer import write_records
 from selsearch_cli.view import drawing, pictures
 from selsearch_cli.view.drawing import (
     GREEN,
@@ -29,53 +20,11 @@ from selsearch_cli.view.drawing import (
 )
 
 BLACK = np.zeros((40, 60, 3), np.uint8)
-BLUE, GROUND = (20, 40, 220), (90, 90, 90)
-OBJECT = [240, 40, 360, 120]
-MARKUP = "<img src=x onerror=document.title=1>\"'&{{7}}.png"
-# Unsmoothed and at half size, so that the object is exactly one region.
-CONFIG = {
-    "strategies": {"colour_spaces": "RGB", "similarities": "CS", "k": 50, "sigma": 0, "scale": 0.5}
-}
 
 
 def extent(picture, colour):
     """The box around the pixels of one colour."""
     return list(Image.fromarray((np.asarray(picture) == colour).all(axis=2)).getbbox() or [])
-
-
-def failed(reason):
-    return Proposals(
-        np.empty((0, 4), np.int32), np.empty(0, np.float32), 0, 0, load_config(CONFIG), error=reason
-    )
-
-
-@pytest.fixture
-def job(tmp_path):
-    """A 400×200 image with one object, stored sideways under two names; and a failed image."""
-    folder = tmp_path / "photos"
-    (folder / "trips").mkdir(parents=True)
-    pixels = np.full((200, 400, 3), GROUND, np.uint8)
-    pixels[40:120, 240:360] = BLUE
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    found = {"broken.png": failed("the file is <b>damaged</b>")}
-    for name in ("trips/a.png", MARKUP):
-        Image.fromarray(np.rot90(pixels)).save(folder / name, exif=exif)
-        found[name] = propose(folder / name, CONFIG)
-    store_proposals(tmp_path / "p.h5", found, folder)
-    objects = [(1, [240, 40, 120, 100], 0), (1, [20, 20, 50, 50], 1), (2, [10, 150, 40, 20], 0)]
-    coco = {
-        "images": [{"id": 1, "file_name": "trips/a.png"}, {"id": 2, "file_name": MARKUP}],
-        "categories": [{"id": 1, "name": "<i>box</i>"}],
-        "annotations": [
-            {"image_id": image, "category_id": 1, "bbox": box, "iscrowd": crowd}
-            for image, box, crowd in objects
-        ],
-    }
-    (tmp_path / "coco.json").write_text(json.dumps(coco))
-    return SimpleNamespace(
-        file=tmp_path / "p.h5", folder=folder, coco=tmp_path / "coco.json", out=tmp_path / "o.png"
-    )
 
 
 @pytest.mark.parametrize(("side", "zoom"), [(None, 1), (120, 2), (30, 0.5)])
@@ -150,25 +99,6 @@ def test_show_draws_the_top_boxes_on_the_upright_image(selsearch, job):
     assert not extent(Image.open(job.out), PALETTE[1])
 
 
-@pytest.fixture
-def crowd(tmp_path):
-    """A 4000×2000 image with a row of 40 small objects. The first 30 have a box each."""
-    objects = np.array([[1700 + 40 * n, 900, 1720 + 40 * n, 920] for n in range(40)], np.int32)
-    pixels = np.zeros((2000, 4000, 3), np.uint8)
-    for x0, y0, x1, y1 in objects:
-        pixels[y0:y1, x0:x1] = BLUE
-    Image.fromarray(pixels).save(tmp_path / "a.bmp")
-    scores, config = 1 / np.arange(1, 31, dtype=np.float32), load_config(CONFIG, regions=False)
-    found = Proposals(objects[:30], scores, 4000, 2000, config)
-    store_proposals(tmp_path / "p.h5", {"a.bmp": found}, tmp_path)
-    rows = [{"image_id": 1, "category_id": 1, "bbox": [int(x), 900, 20, 20]} for x in objects[:, 0]]
-    coco = {"images": [{"id": 1, "file_name": "a.bmp"}], "annotations": rows}
-    (tmp_path / "coco.json").write_text(json.dumps(coco))
-    return SimpleNamespace(
-        file=tmp_path / "p.h5", coco=tmp_path / "coco.json", out=tmp_path / "o.png"
-    )
-
-
 def test_a_window_shows_its_own_first_boxes_at_full_size(selsearch, crowd):
     command = "show", crowd.file, "a", "-o", crowd.out
     advised = re.search(r"--window (\S+)\.", selsearch(*command).stderr)[1]
@@ -191,18 +121,6 @@ def test_in_a_crowd_colour_tells_the_missed_objects(selsearch, crowd):
     assert "30 are found" in selsearch("show", crowd.file, "a", *options).stderr
     assert extent(Image.open(crowd.out), GREEN) == [100, 100, 1280, 120]  # so there is no label
     assert extent(Image.open(crowd.out), drawing.BLUE) == [1300, 100, 1680, 120]
-
-
-def test_the_report_of_a_crowd_has_close_ups(selsearch, crowd):
-    selsearch("report", crowd.file, "--coco", crowd.coco, "-o", crowd.out.with_suffix(".html"))
-    page = crowd.out.with_suffix(".html").read_text("utf-8")
-    x0, y0, x1, y1 = map(int, re.search("--window (.*?)<", page)[1].split(","))
-    whole, part = (json.loads(boxes) for boxes in re.findall('data-boxes="(.*?)"', page))
-    assert len(whole) == 4 * 30 and len(part) >= 4 * 5 and x1 - x0 < 400
-    close_up = Image.open(io.BytesIO(base64.b64decode(re.findall('base64,(.*?)"', page)[1])))
-    middle = np.subtract(part[4:6], (x0 - 10, y0 - 10)) * close_up.height // (y1 - y0)
-    assert np.allclose(close_up.getpixel(tuple(middle)), BLUE, atol=20)
-    assert re.findall(r"overlap ([\d.]+)</b>", page) == ["0.00"] * 10 + ["1.00"] * 2
 
 
 def test_show_lights_each_region(selsearch, job):
@@ -319,68 +237,3 @@ def test_an_image_edited_after_the_search_is_pointed_out(selsearch, job):
     assert "changed" not in selsearch("show", searched, "a", "-o", job.out).stderr
     Image.new("RGB", (400, 200)).save(source)
     assert "has changed" in selsearch("show", searched, "a", "-o", job.out).stderr
-
-
-@pytest.fixture
-def report(selsearch, job):
-    path = job.out.with_suffix(".html")
-    selsearch("report", job.file, "--coco", job.coco, "-o", path)
-    return path
-
-
-def test_the_report_has_the_facts_as_text_and_loads_nothing(selsearch, job, report):
-    page = report.read_text("utf-8")
-    figures = dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", page))
-    scored = json.loads(selsearch("eval", job.file, "--coco", job.coco, "--json").stdout)
-    assert (figures["Images"], figures["Failed"], figures["Objects"]) == ("3", "1", "2")
-    assert figures["MABO"] == f"{scored['mabo']:.3f}"
-    assert "colour_spaces: [RGB]" in page
-    for text in (MARKUP, "<b>damaged</b>", "<i>box</i>"):
-        assert text not in page and text in html.unescape(page)
-    assert all(url.startswith("data:") for url in re.findall('(?:src|href)="(.*?)"', page))
-
-    misses = page.partition('id="misses"')[2]
-    assert re.findall(r"overlap ([\d.]+)", misses) == ["0.01", "0.80"]
-    close_up = Image.open(io.BytesIO(base64.b64decode(re.findall('base64,(.*?)"', misses)[1])))
-    assert np.allclose(close_up.getpixel((190, 100)), BLUE, atol=10)
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_slider_works_in_a_browser(job, report):
-    probe = """<script>
-      const drawn = [0, 1, slider.max].map(value => {
-        slider.value = value;
-        slider.dispatchEvent(new Event("input"));
-        const boxes = document.querySelectorAll("#gallery .grid > :last-child rect");
-        return [...boxes].map(box => box.getBBox()).map(b => [b.x, b.y, b.width, b.height]);
-      });
-      const images = [...document.images].map(image => image.src.slice(0, 5));
-      document.body.textContent = JSON.stringify([drawn, images, document.title]);
-    </script>"""
-    report.write_text(report.read_text("utf-8") + probe, "utf-8")
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --dump-dom"
-    )
-    command = ["chromium", *flags.split(), f"--user-data-dir={report.parent / 'profile'}"]
-    command += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    page = subprocess.run([*command, report.as_uri()], capture_output=True, text=True, timeout=120)
-    drawn, images, title = json.loads(re.search("<body>(.*)</body>", page.stdout, re.DOTALL)[1])
-    with open_proposals(job.file) as file:
-        boxes = file["trips/a.png"].xywh.tolist()
-    assert drawn == [[], boxes[:1], boxes[::-1]]
-    assert set(images) == {"data:"} and title == "p.h5: selsearch report"
-
-
-@pytest.mark.parametrize("failing", [1, 2])
-def test_the_report_of_many_images_stays_small(selsearch, tmp_path, failing):
-    good = Record("", 60, 40, boxes=np.int32([[0, 0, 60, 40]]), scores=np.float32([1]))
-    records = (
-        (good if n % failing else Record("", error=f"{n} bytes short"))._replace(name=f"{n:06}.jpg")
-        for n in range(20_000)
-    )
-    write_records(tmp_path / "p.h5", Header(load_config("single", regions=False)), records)
-    selsearch("report", tmp_path / "p.h5", "-o", tmp_path / "r.html")
-    page = (tmp_path / "r.html").read_text("utf-8")
-    assert len(page) < 200_000
-    assert f"<b>{20_000 // failing:,}</b>: N bytes short" in page
