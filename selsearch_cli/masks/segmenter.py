@@ -205,7 +205,7 @@ def _leaf_votes(merges: Array, bounds: Array, box: Window) -> tuple[Array, float
                 fit = shared / (area + (right - left) * (bottom - top) - shared)
                 if fit > LEAST_OVERLAP:
                     weight += fit**VOTE_POWER
-                    total += fit**VOTE_POWER  # type: ignore[assignment]
+                    total += fit**VOTE_POWER
             if node < n_leaves:
                 of_leaves[node] += weight
             elif may_fit or weight > 0:
