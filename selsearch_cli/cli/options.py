@@ -111,6 +111,18 @@ def config(help: str, default: str) -> Decorator:
     )
 
 
+def results(command: Command) -> Command:
+    """A recogniser's `output`, `format` and `annotations`, for `recognition.applying`."""
+    formats = click.Choice(["json", "coco", "yolo", "coco-dataset", "crops"], case_sensitive=False)
+    format = click.option(
+        "--format", type=formats, default="json", show_default=True, metavar="NAME",
+        help="json; coco, for COCO results, which need annotations; or a data set: yolo, "
+        "coco-dataset or crops.",
+    )  # fmt: skip
+    destination = output("The file to write, or a data set's folder.", PATH)
+    return destination(format(annotations(required=False)(command)))
+
+
 def max_images(default: int) -> Decorator:
     return click.option(
         "--max-images", metavar="N", type=click.IntRange(min=5), default=default, show_default=True,

@@ -2,7 +2,7 @@
 
 A journal is a row of frames: a length, a CRC-32 and a body. The first body is the run's header as
 JSON, and each later one is an image. Every run writes a new file, so a torn end is never mended,
-only ignored.
+only ignored. A recogniser's records hold its results in the place of regions.
 """
 
 import json
@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 
@@ -25,6 +25,12 @@ _ANY_LAYOUT = "journal[0-9]-*"
 SYNC_SECONDS = 2.0
 _FRAME = struct.Struct("<QI")
 _HEAD = struct.Struct("<IIBqqqBBHIII?")
+
+
+class Settings(Protocol):
+    """What the records depend on: a search's `Header`, or a recogniser's model."""
+
+    def attributes(self) -> dict[str, Any]: ...
 
 
 class _Head(NamedTuple):
@@ -84,13 +90,19 @@ class Journal:
         self._synced = time.monotonic()
         self.size = 0
 
-    def header(self) -> Header | None:
+    def attributes(self) -> dict[str, Any] | None:
         """The settings of the work in this folder, if there is any."""
         for path in self._paths:
             frames = _frames(path)
             if (first := next(frames, None)) and next(frames, None):
-                with suppress(KeyError, TypeError, ValueError):
-                    return Header.from_attributes(json.loads(first[1]), str(path))
+                with suppress(TypeError, ValueError):
+                    return dict(json.loads(first[1]))
+        return None
+
+    def header(self) -> Header | None:
+        """Those settings, if the work is a search."""
+        with suppress(KeyError, TypeError, ValueError):
+            return Header.from_attributes(self.attributes() or {}, str(self))
         return None
 
     def load(self) -> None:
@@ -126,7 +138,7 @@ class Journal:
             )
         return _parse(body)
 
-    def append(self, header: Header, frame: bytes) -> None:
+    def append(self, header: Settings, frame: bytes) -> None:
         if self._writer is None:
             last = int(self._paths[-1].name.rpartition("-")[2]) if self._paths else 0
             path = self.folder / PATTERN.replace("*", f"{last + 1:06}")
