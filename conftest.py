@@ -41,7 +41,7 @@ def example_folder(tmp_path_factory):
         box = [corner, corner, 40, 30]
         cards["annotations"].append({"image_id": number, "category_id": 1, "bbox": box})
     (folder / "cards.json").write_text(json.dumps(cards))
-    shutil.copy(Path(__file__).parent / "tests/fixtures/detector-v1.h5", folder / "detector.h5")
+    shutil.copy(Path(__file__).parent / "tests/fixtures/detector-v2.h5", folder / "detector.h5")
     command = ["run", str(folder / "photos"), "-j", "1", "-o", str(folder / "proposals.h5")]
     result = CliRunner().invoke(main, command, catch_exceptions=False)
     assert result.exit_code == 0, result.output

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from selsearch_cli.api import propose as propose
     from selsearch_cli.config import Config as Config
     from selsearch_cli.config import load_config as load_config
+    from selsearch_cli.detector.model import Detector as Detector
+    from selsearch_cli.detector.model import load_detector as load_detector
+    from selsearch_cli.detector.running import run_detector as run_detector
+    from selsearch_cli.detector.training import train_detector as train_detector
     from selsearch_cli.errors import SelsearchError as SelsearchError
     from selsearch_cli.evaluation.evaluate import evaluate as evaluate
     from selsearch_cli.export.writing import export_proposals as export_proposals
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
 # Resolved on first use, so that `selsearch --help` loads neither numba nor OpenCV.
 _HOMES = {
     "Config": "config",
+    "Detector": "detector.model",
     "Outcome": "parallel.outcome",
     "ProposalFile": "store.reader",
     "Proposals": "proposals",
@@ -41,13 +46,16 @@ _HOMES = {
     "export_proposals": "export.writing",
     "list_images": "sources.listing",
     "load_config": "config",
+    "load_detector": "detector.model",
     "merge": "runs.merge",
     "open_annotations": "annotations.opening",
     "open_proposals": "store.reader",
     "propose": "api",
     "report": "view.report",
     "run": "runs.run",
+    "run_detector": "detector.running",
     "show": "view.show",
+    "train_detector": "detector.training",
     "train_ranker": "ranking.learned.training",
     "tune": "tuning.tune",
     "write_proposals": "runs.own_results",

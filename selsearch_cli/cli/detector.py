@@ -69,27 +69,34 @@ def train(config: Any, seed: int | None, **given: Any) -> Any:
 @command.command()
 @_model
 @options.listing
-@options.output("The JSON file to make.")
+@options.results
 @click.option(
     "--top", metavar="N", type=click.IntRange(min=1), help="Detections per image.  [default: 100]"
 )
 @click.option("--min-score", type=float, help="Leave out detections that score less.")
+@click.option(
+    "--min-confidence", metavar="C", type=click.FloatRange(0, 1),
+    help="Leave out those less likely to be right.  [default: 0.5 for a data set]",
+)  # fmt: skip
 @_proposals
 @options.jobs
 @options.allow_failures
 @options.overwrite
 def run(**given: Any) -> Any:
-    """Find objects, and write a list of {"image", "label", "score", "box"}.
+    """Find objects, and write a list of {"image", "label", "score", "box", "confidence"}.
 
     Each image gets its best 100 detections, of which most are wrong: average precision needs the
-    doubtful ones too. The SVM's own boundary is a score of 0.
+    doubtful ones too. The confidence is the chance that one is right. Repeat the command to carry
+    on after an interruption.
 
     \b
     Examples:
-      selsearch detector run model.h5 photos/ --min-score -0.3 -o detections.json
+      selsearch detector run model.h5 photos/ --min-confidence 0.5 -o detections.json
       selsearch detector run model.h5 VOC2007/JPEGImages --list val.txt -o val.json
+      selsearch detector run model.h5 val/ --format coco --coco val.json -o results.json
+      selsearch detector run model.h5 photos/ --format yolo -o dataset/
     """
-    return options.call("detector.detections.run_detector", **given)
+    return options.call("detector.running.run_detector", **given)
 
 
 @command.command("eval")

@@ -105,14 +105,17 @@ def hard_negatives(detector: Detector, store: WordStore, image: AnnotatedImage) 
     if not len(proposals):
         return np.zeros((len(detector.classes), 6), np.int32)
     on_grid = to_grid(proposals, *store.size(image.index), detector.config)
-    scores = detector.grid_scores(store.maps(image.index), on_grid)
+    barred = np.zeros((len(proposals), len(detector.classes)), bool)
     for name, ignored, overlap in zip(
         image.classes, image.ignored, overlaps(image.boxes, proposals), strict=True
     ):
         if name in detector.classes:
             # A crowd's box says nothing of where its members are.
             all_unsafe = ignored or not detector.config.mine_positive_images
-            scores[all_unsafe | (overlap >= CLEAR_MISS), detector.classes.index(name)] = -np.inf
+            barred[all_unsafe | (overlap >= CLEAR_MISS), detector.classes.index(name)] = True
+    scores = detector.grid_scores(
+        store.maps(image.index), on_grid, detector.config.shortlist, barred
+    )
     best = _examples(-1, image.index, on_grid[scores.argmax(axis=0)])
     return best * np.isfinite(scores.max(axis=0))[:, None]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from selsearch_cli import api
+from selsearch_cli import api, images
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.hdf5 import (
     create_versioned,
@@ -19,14 +19,15 @@ from selsearch_cli._support.hdf5 import (
     write_texts,
 )
 from selsearch_cli.boxes import overlaps, suppress
+from selsearch_cli.detector.calibration import Calibration
 from selsearch_cli.detector.config import DetectorConfig, parse_detector_config
 from selsearch_cli.detector.spatial_pyramid import LANES, SpatialPyramid
 from selsearch_cli.detector.words import Codebook, to_grid, word_maps
 from selsearch_cli.errors import UsageError
-from selsearch_cli.images import as_rgb
 
-KIND, FORMAT_VERSION = "detector model", 1
+KIND, FORMAT_VERSION = "detector model", 2
 DEFAULT_TOP = 100
+_RELATIVE = 0.75
 
 
 class Detections(NamedTuple):
@@ -63,20 +64,41 @@ class Classifiers(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Detector:
+    """A trained detector, as `load_detector` gives it.
+
+    Attributes
+    ----------
+    classes : tuple of str
+        The names of what it finds.
+    config : DetectorConfig
+        The settings that it was trained with.
+    calibration : Calibration or None
+        None if it has no `confidence`.
+
+    Examples
+    --------
+    >>> load_detector("detector.h5").classes
+    ('disc', 'square')
+    """
+
     config: DetectorConfig
     classes: tuple[str, ...]
     codebooks: tuple[Codebook, ...]
     classifiers: Classifiers
+    calibration: Calibration | None = None
 
     def detect(
-        self, image: Array, boxes: Array | None = None, top: int = DEFAULT_TOP
+        self,
+        image: images.Encoded | Array | images.Image,
+        boxes: Array | None = None,
+        top: int = DEFAULT_TOP,
     ) -> Detections:
         """Find objects in one image.
 
         Parameters
         ----------
-        image : array
-            Grey (height, width) or RGB (height, width, 3).
+        image : path, bytes, file object or array
+            As for `propose`.
         boxes : (m, 4) array, optional
             The proposals to classify, as x0, y0, x1, y1. By default it searches for its own.
         top : int
@@ -89,24 +111,70 @@ class Detector:
 
         Examples
         --------
-        >>> from selsearch_cli.images import read_image
-        >>> load_detector("detector.h5").detect(read_image("photo.jpg").pixels, top=3).boxes.shape
+        >>> load_detector("detector.h5").detect("photo.jpg", top=3).boxes.shape
         (3, 4)
         """
-        pixels = as_rgb(image)
+        pixels = images.as_image(image).pixels
         boxes = search_boxes(pixels, self.config) if boxes is None else np.asarray(boxes)
         if boxes.shape[1:] != (4,) or not np.isfinite(boxes).all() or top < 1:
             raise UsageError("Give boxes as finite rows of x0, y0, x1, y1, and a top of 1 or more.")
-        return self.select(boxes, self.scores(pixels, boxes), top)
+        return self.select(boxes, self.scores(pixels, boxes, self.config.shortlist), top)
 
-    def scores(self, pixels: Array, boxes: Array) -> Array:
+    def confidence(self, found: Detections) -> Array:
+        """The chance that each detection is right, in images like those of the training.
+
+        Parameters
+        ----------
+        found : Detections
+            From `detect`.
+
+        Returns
+        -------
+        (n,) float array
+            From 0 to 1. Within a class it never rises as the score falls.
+
+        Examples
+        --------
+        >>> detector = load_detector("detector.h5")
+        >>> detector.confidence(detector.detect("photo.jpg", top=3)).shape
+        (3,)
+        """
+        return self.check_confidence().confidence(found.labels, found.scores)
+
+    def check_confidence(self) -> Calibration:
+        if self.calibration is None:
+            raise UsageError(
+                "This detector has no confidence: it is from release 0.1.0, or learned from too "
+                "few objects. Train it again, or choose detections by score (--min-score)."
+            )
+        return self.calibration
+
+    def scores(self, pixels: Array, boxes: Array, shortlist: int | None = None) -> Array:
         """(n, n_classes) float32 for (n, 4) boxes of an (h, w, 3) uint8 RGB image."""
         on_grid = to_grid(boxes, pixels.shape[1], pixels.shape[0], self.config)
-        return self.grid_scores(word_maps(pixels, self.codebooks, self.config), on_grid)
+        return self.grid_scores(word_maps(pixels, self.codebooks, self.config), on_grid, shortlist)
 
-    def grid_scores(self, maps: Array, boxes: Array) -> Array:
+    def grid_scores(
+        self, maps: Array, boxes: Array, shortlist: int | None = None, barred: Array | None = None
+    ) -> Array:
+        """A cascade of two stages: part of the sum for all boxes, and the rest for a `shortlist`.
+
+        The others score −∞, as do the boxes and classes that are `barred`, (n, n_classes) bool.
+        """
         table, knot_scales, class_scales, biases = self.classifiers
-        return self._pyramid.sums(maps, boxes, table, knot_scales) * class_scales + biases
+        (first, share), rest = self._pyramid.first_stage, self._pyramid.second_stage
+        scores = self._pyramid.sums(maps, boxes, table, knot_scales, first) * class_scales
+        if barred is not None:
+            scores[barred] = -np.inf
+        kept = np.arange(len(boxes))
+        if shortlist and shortlist < len(boxes):
+            # A box is kept for being near the best of some class, or for scoring well outright.
+            estimate = scores / share + biases
+            promise = estimate - _RELATIVE * np.nan_to_num(estimate.max(axis=0), neginf=0)
+            kept = np.sort(np.argsort(-promise.max(axis=1), kind="stable")[:shortlist])
+        remainder = np.full_like(scores, -np.inf)
+        remainder[kept] = self._pyramid.sums(maps, boxes[kept], table, knot_scales, rest)
+        return scores + remainder * class_scales + biases
 
     def select(self, boxes: Array, scores: Array, top: int = DEFAULT_TOP) -> Detections:
         """The best `top` boxes and classes, after non-maximum suppression within each class."""
@@ -115,7 +183,7 @@ class Detector:
             least = (
                 np.partition(flat, -considered)[-considered] if considered < len(flat) else -np.inf
             )
-            best = np.flatnonzero(flat >= least)
+            best = np.flatnonzero((flat >= least) & (flat > -np.inf))
             rows, labels = np.divmod(
                 best[np.argsort(-flat[best], kind="stable")], len(self.classes)
             )
@@ -145,14 +213,27 @@ class Detector:
     def _pyramid(self) -> SpatialPyramid:
         return SpatialPyramid(self.config)
 
-    def save(self, path: Path) -> None:
-        with create_versioned(path, KIND, FORMAT_VERSION) as file:
+    def save(self, path: str | Path) -> None:
+        """Write the model to a file that `load_detector` reads.
+
+        Parameters
+        ----------
+        path : path
+            A file that is there is replaced.
+
+        Examples
+        --------
+        >>> load_detector("detector.h5").save("copy.h5")
+        """
+        with create_versioned(Path(path), KIND, FORMAT_VERSION) as file:
             file.attrs["config"] = self.config.to_yaml()
             write_texts(file, "classes", self.classes)
             for index, codebook in enumerate(self.codebooks):
                 write_arrays(file.create_group(f"codebooks/{index}"), codebook._asdict())
             unpadded = self.classifiers._replace(table=self.classifiers.table[:-LANES])
             write_arrays(file.create_group("classifiers"), unpadded._asdict())
+            if self.calibration:
+                write_arrays(file.create_group("calibration"), self.calibration._asdict())
 
 
 def search_boxes(pixels: Array, config: DetectorConfig) -> Array:
@@ -182,7 +263,16 @@ def load_detector(path: str | Path) -> Detector:
         groups = (file[f"codebooks/{index}"] for index in range(len(config.descriptors)))
         codebooks = tuple(_read_codebook(group, config) for group in groups)
         classifiers = _read_classifiers(file["classifiers"], config, len(classes))
-    return Detector(config, classes, codebooks, classifiers)
+        has_confidence = "calibration" in file
+        calibration = _read_calibration(file["calibration"], classes) if has_confidence else None
+    return Detector(config, classes, codebooks, classifiers, calibration)
+
+
+def _read_calibration(group: h5py.Group, classes: Sequence[str]) -> Calibration:
+    read = Calibration(*(group[name][()] for name in Calibration._fields))
+    if read.offsets.shape != (len(classes),) or read.scores.shape != read.log_odds.shape:
+        raise ValueError("its calibration does not fit its classes")
+    return read
 
 
 # Kernels check no index, so these two hold the shapes to what the config implies.

@@ -28,22 +28,22 @@ class Proposer:
 
     def __call__(self, image: SourceImage) -> tuple[Array, Array]:
         decoded, fingerprint = image.read()
-        pixels = decoded.pixels
+        return decoded.pixels, self.boxes(decoded.pixels, image, fingerprint.digest)
+
+    def boxes(self, pixels: Array, image: SourceImage, digest: int) -> Array:
+        """For an image that has been read, from bytes with this digest."""
         if self._stored is None:
-            return pixels, search_boxes(pixels, self.config)
-        position, digest = self._records[image.name]
+            return search_boxes(pixels, self.config)
+        position, searched = self._records[image.name]
         found = self._stored.read(position, self.config.top)
         if found.error:
             raise SelsearchError(f"{image}: {self._stored} has no boxes for it: {found.error}")
-        if digest not in (UNKNOWN, fingerprint.digest) or pixels.shape[:2] != (
-            found.height,
-            found.width,
-        ):
+        if searched not in (UNKNOWN, digest) or pixels.shape[:2] != (found.height, found.width):
             raise SelsearchError(
                 f"{image}: it is not the image that was searched in {self._stored.source} for "
                 f"{self._stored}. Search these images, or leave out --proposals."
             )
-        return pixels, found.boxes
+        return found.boxes
 
     def warm_up(self, training: bool = False) -> None:
         warm_up(self.config, self._stored is None, training)

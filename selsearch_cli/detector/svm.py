@@ -80,6 +80,8 @@ def solve(
     """
     alphas = np.zeros(len(labels)) if alphas is None else alphas.copy()
     table = np.zeros((n_dimensions, knots.minima.shape[1]), np.float32)
+    if not len(labels):
+        return Solution(table, -1, alphas)
     for batch in _batches(np.flatnonzero(alphas)):
         _add_examples(table, *rows(batch), knots.minima, alphas[batch] * labels[batch])
 

@@ -1,4 +1,4 @@
-"""Training, stage by stage: codebooks, words, then SVMs and hard negatives by turns."""
+"""Training, stage by stage: codebooks, words, SVMs and hard negatives by turns, confidence."""
 
 import hashlib
 import logging
@@ -20,10 +20,11 @@ from selsearch_cli.annotations.base import AnnotatedImage, Annotations
 from selsearch_cli.annotations.examples import Example, all_examples
 from selsearch_cli.annotations.omissions import LeftOut
 from selsearch_cli.detector import svm, words
-from selsearch_cli.detector.config import DetectorConfig
+from selsearch_cli.detector.calibration import Calibration, calibrate
+from selsearch_cli.detector.config import DetectorConfig, load_detector_config
 from selsearch_cli.detector.mining import WordStore, first_examples, hard_negatives
 from selsearch_cli.detector.model import KIND, Classifiers, Detector, load_detector
-from selsearch_cli.detector.precision import count_objects
+from selsearch_cli.detector.precision import HIT, IGNORED, Judged, count_objects, judge
 from selsearch_cli.detector.proposer import Proposer
 from selsearch_cli.detector.spatial_pyramid import SpatialPyramid
 from selsearch_cli.detector.stages import Stages
@@ -42,12 +43,15 @@ log = logging.getLogger(__name__)
 CODEBOOK_IMAGES = 400
 DESCRIPTORS_PER_WORD = 30
 MAX_TABLE_BYTES = 2 << 30
+FOLDS = 5
+MOST_IN_FOLD = 400  # images
+ENOUGH_HELD_OUT = 250  # objects, after which no further fold is tried
 
 
 def train_detector(
     annotations: Annotations,
     output: str | Path,
-    config: DetectorConfig,
+    config: DetectorConfig | str | Path = "default",
     *,
     images: Listing | None = None,
     classes: Sequence[str] = (),
@@ -55,12 +59,44 @@ def train_detector(
     jobs: int | None = None,
     overwrite: bool = False,
 ) -> Outcome:
-    """Write a model of `classes` (default: all), as ``selsearch detector train`` does.
+    """Learn a detector and write its file, as ``selsearch detector train`` does.
 
-    With stored `proposals`, the model takes on their search config, so that it later detects among
-    the kind of boxes that it learned from.
+    The same call carries on after an interruption.
+
+    Parameters
+    ----------
+    annotations : Annotations
+        From `open_annotations`.
+    output : path
+        The model file to write.
+    config : str, path or DetectorConfig
+        The preset "default" or "paper", or a YAML file with the keys that you change.
+    images : Listing, optional
+        From `list_images`, unless the annotations say where their images are.
+    classes : sequence of str
+        Those to learn. By default, all that are annotated.
+    proposals : ProposalFile, optional
+        Stored boxes, in place of a search. The model takes on their search config, so that it
+        later detects among the kind of boxes that it learned from.
+    jobs, overwrite : optional
+        As the command's options.
+
+    Returns
+    -------
+    Outcome
+        The number of images, and the reason for each that was left out.
+
+    Examples
+    --------
+    >>> from selsearch_cli import list_images, open_annotations
+    >>> with open("small.yaml", "w") as file:
+    ...     print("{words: 16, branches: 2, rounds: 1, top: 50}", file=file)
+    >>> cards, images = open_annotations(coco="cards.json"), list_images(["cards"])
+    >>> train_detector(cards, "cards-model.h5", "small.yaml", images=images, jobs=1).n_images
+    6
     """
     output, mapper = Path(output), ImageMapper(jobs)
+    config = config if isinstance(config, DetectorConfig) else load_detector_config(config)
     check_output(
         output, Kind.versioned(KIND), [annotations, images, proposals, config.file], overwrite
     )
@@ -113,7 +149,8 @@ def train_detector(
                     f"No proposal can serve as a negative example of {name!r}. "
                     "Add images without it, or in which it does not fill the frame."
                 )
-        detector.save(output)
+        calibration = _calibration(stages, detector, store, usable, examples, fit, jobs)
+        replace(detector, calibration=calibration).save(output)
         stages.clear()
     sizes = count(len(names), "class", "classes"), count(len(usable), "image")
     log.info("Wrote %s: %s from %s. %s", output, *sizes, left_out)
@@ -276,3 +313,61 @@ def _mine(
 ) -> dict[str, Array]:
     found = map_each(partial(hard_negatives, detector, store), images, jobs=jobs, label=label)
     return {"examples": np.stack(list(found), axis=1)}
+
+
+def _calibration(
+    stages: Stages,
+    detector: Detector,
+    store: WordStore,
+    images: Sequence[AnnotatedImage],
+    examples: Sequence[Array],
+    fit: dict[str, Array],
+    jobs: int | None,
+) -> Calibration | None:
+    """Cross-validation: the SVMs are solved again without a fold of the images, and detect there.
+
+    So the model itself learns from every image.
+    """
+    order = np.random.default_rng([detector.config.seed, FOLDS]).permutation(len(images))
+    judged, n_objects = [], 0
+    for number in range(min(FOLDS, len(images))):
+        fold = [images[index] for index in order[number::FOLDS][:MOST_IN_FOLD]]
+        work = partial(_held_out, detector, store, fold, examples, fit, jobs)
+        judged.append(Judged(**stages.run(f"Confidence {number + 1}", work)))
+        n_objects += sum(map(count_objects(fold).__getitem__, detector.classes))
+        if n_objects >= ENOUGH_HELD_OUT:
+            break
+    labels, scores, outcomes = map(np.concatenate, zip(*judged, strict=True))
+    counted = outcomes != IGNORED
+    is_hit = outcomes[counted] == HIT
+    calibration = calibrate(labels[counted], scores[counted], is_hit, len(detector.classes))
+    if calibration is None:
+        log.warning("Too few held-out objects were found to fit a confidence. Add images.")
+    return calibration
+
+
+def _held_out(
+    detector: Detector,
+    store: WordStore,
+    fold: Sequence[AnnotatedImage],
+    examples: Sequence[Array],
+    fit: dict[str, Array],
+    jobs: int | None,
+    label: str,
+) -> dict[str, Array]:
+    """The fields of Judged, for the detections in `fold` of SVMs without its examples."""
+    others = [~np.isin(own[:, 1], [image.index for image in fold]) for own in examples]
+    start = fit | {f"alphas {i}": fit[f"alphas {i}"][kept] for i, kept in enumerate(others)}
+    fewer = [own[kept] for own, kept in zip(examples, others, strict=True)]
+    refit = _fit_classes(store, detector.config, fewer, start, jobs, label)
+    classifiers = Classifiers(*(refit[field] for field in Classifiers._fields))
+    detect = partial(_judged, replace(detector, classifiers=classifiers), store)
+    columns = zip(*map_each(detect, fold, jobs=jobs, label=label), strict=True)
+    return Judged(*map(np.concatenate, columns))._asdict()
+
+
+def _judged(detector: Detector, store: WordStore, image: AnnotatedImage) -> Judged:
+    boxes, config = store.boxes(image.index), detector.config
+    on_grid = words.to_grid(boxes, *store.size(image.index), config)
+    scores = detector.grid_scores(store.maps(image.index), on_grid, config.shortlist)
+    return judge(image, detector.select(boxes, scores), detector.classes)

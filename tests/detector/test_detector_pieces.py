@@ -233,8 +233,8 @@ def test_an_objects_best_proposal_is_a_positive_if_it_is_good(tmp_path, wanted, 
 @pytest.mark.parametrize(("everywhere", "of_a"), [(True, [-1, 200, 220]), (False, [0, 0, 0])])
 def test_hard_negatives_are_the_best_wrong_boxes(tmp_path, everywhere, of_a):
     class ByWidth(Detector):
-        def grid_scores(self, maps, boxes):
-            return np.tile(boxes[:, 2:3] - boxes[:, :1], 3).astype(float)
+        def grid_scores(self, maps, boxes, shortlist, barred):
+            return np.where(barred, -np.inf, boxes[:, 2:3] - boxes[:, :1])
 
     detector = ByWidth(tiny(step=1, mine_positive_images=everywhere), ("a", "b", "c"), (), None)
     store = store_of(tmp_path, strips((150, 160), (0, 90), (200, 220), (0, 35)))
