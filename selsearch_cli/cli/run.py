@@ -1,7 +1,6 @@
 """`selsearch run`"""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import click
@@ -9,6 +8,8 @@ import click
 from selsearch_cli.cli import options
 from selsearch_cli.cli.help_layout import Command
 from selsearch_cli.config import DEFAULT_PRESET, KEPT, RANKS, given, load_config
+
+_CONFIG_KEYS = ("top", "seed", "rank", "model", "regions", "bands", "object_size")
 
 
 def _shard(_context: click.Context, _option: click.Option, text: str | None) -> Any:
@@ -68,18 +69,7 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
 @click.option("--prune", is_flag=True, help="Drop stored images that the inputs now lack.")
 @options.overwrite
 def command(
-    inputs: tuple[str, ...],
-    config: str,
-    object_size: str | None,
-    top: int | None,
-    seed: int | None,
-    rank: str | None,
-    model: Path | None,
-    regions: str | None,
-    no_regions: bool,
-    full_resolution: bool,
-    bands: str | None,
-    **how: Any,
+    inputs: tuple[str, ...], config: str, no_regions: bool, full_resolution: bool, **how: Any
 ) -> Any:
     """Find ranked boxes and regions, and store them in an HDF5 file.
 
@@ -92,7 +82,7 @@ def command(
     To get:
       fewer boxes    --top 100, since the best come first
       larger boxes   --object-size 100:600, or a higher min_side in a config
-      smaller boxes  --object-size 10:60, or --full-resolution for any size
+      smaller boxes  --object-size 10:60, or --full-resolution in large images
       more speed     -c turbo
 
     \b
@@ -103,12 +93,14 @@ def command(
       selsearch run VOC2007/JPEGImages --list val.txt -o val.h5
       selsearch run 's3://sets/train-{000..511}.tar' --shard 3/64 -o 3.h5
     """
-    if regions and no_regions:
-        raise click.UsageError("Give --regions or --no-regions, not both.")
-    stored = False if no_regions else regions
-    changes = given(top=top, seed=seed, rank=rank, model=model, regions=stored, bands=bands)
-    changes |= given(object_size=object_size)
-    search = load_config(config, **changes, **({"max_megapixels": None} if full_resolution else {}))
+    changes = given(**{key: how.pop(key) for key in _CONFIG_KEYS})
+    if no_regions:
+        if "regions" in changes:
+            raise click.UsageError("Give --regions or --no-regions, not both.")
+        changes["regions"] = False
+    if full_resolution:
+        changes["max_megapixels"] = None
+    search = load_config(config, **changes)
     choices = {key: how.pop(key) for key in ("image_list", "shard", "every", "column")}
     images = options.list_images(inputs, **choices)
     allowed = click.get_current_context().meta["allow_failures"]

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from selsearch_cli._support import text
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.annotations.base import AnnotatedImage
 from selsearch_cli.config import FLAT, Strategy
@@ -86,7 +87,7 @@ def levels_picture(
         corners = np.array([(x, y, x + width, y + height) for x, y, width, height in rects])
         regions.append(plain.copy().segments(labels).picture)
         boxes.append(plain.copy().boxes(corners).picture)
-    captions = [f"{count:,} region{'s' * (count > 1)}" for count in counts]
+    captions = [text.count(count, "region") for count in counts]
     captions += [
         f"boxes of the largest {BOXES_PER_LEVEL}" if count > BOXES_PER_LEVEL else "their boxes"
         for count in counts

@@ -53,6 +53,8 @@ def draw_curves(
 
 
 def as_picture(figure: Figure) -> Image.Image:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()  # type: ignore[no-untyped-call]
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
@@ -61,7 +63,6 @@ def as_picture(figure: Figure) -> Image.Image:
 def _frame_shares(axes: Axes) -> None:
     axes.set_ylim(0, 1.02)
     axes.grid(alpha=0.3)
-    axes.spines[["top", "right"]].set_visible(False)
 
 
 def _style(index: int, size: int) -> dict[str, Any]:

@@ -172,7 +172,6 @@ def _panels(number: int) -> list[Axes]:
 
 
 def _plot(axes: Axes) -> dict[str, str]:
-    axes.spines[["top", "right"]].set_visible(False)
     assert isinstance(axes.figure, Figure)
     return {
         "url": data_url(as_picture(axes.figure), "webp", lossless=True, quality=25, method=1),
