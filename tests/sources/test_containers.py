@@ -6,6 +6,7 @@ import struct
 import sys
 import tarfile
 import zipfile
+from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
 
@@ -19,7 +20,9 @@ from selsearch_cli.annotations.pairing import pair_all
 from selsearch_cli.images import read_image
 from selsearch_cli.runs import journal
 from selsearch_cli.sources.containers import base, indexing, tar
+from selsearch_cli.sources.containers.base import Choice
 from selsearch_cli.sources.containers.open_containers import open_container
+from selsearch_cli.sources.containers.video import Video
 from selsearch_cli.sources.folder import Folder
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.mapping import ImageMapper
@@ -377,6 +380,25 @@ def test_a_video_is_turned_as_a_player_shows_it(tmp_path):
     (tmp_path / "clip.mp4").write_bytes(data[:matrix] + turned + data[matrix + 36 :])
     pixels = list_images([tmp_path / "clip.mp4"])[2].pixels()
     assert (pixels.shape, red_corner(pixels)) == ((64, 48, 3), (24, 8))
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mp4", "mp4v"), ("a.avi", "MJPG")])
+def test_a_stated_number_of_frames_is_checked_without_decoding_them(tmp_path, name, codec):
+    with closing(Video(write_video(tmp_path / name, codec, 40).open("rb"), name)) as video:
+        for n_frames in (0, 39, 40, 41):
+            video._rewind()
+            assert video._has_exactly(n_frames) == (n_frames == 40)
+        assert list(video.index(Choice(every=13)).offsets) == [f"{n:09}" for n in (0, 13, 26, 39)]
+        assert red_corner(read_image(video.read("000000013", 0)).pixels) == (52, 0)
+
+
+def test_a_video_with_fewer_frames_than_its_rate_suggests_is_whole(tmp_path):
+    data = write_video(tmp_path / "a.mkv", "MJPG").read_bytes()
+    ten, twenty = (b"\x23\xe3\x83\x84" + struct.pack(">I", 10**9 // rate) for rate in (10, 20))
+    (tmp_path / "a.mkv").write_bytes(data.replace(ten, twenty))
+    assert cv2.VideoCapture(str(tmp_path / "a.mkv")).get(cv2.CAP_PROP_FRAME_COUNT) > 20
+    listing = list_images([tmp_path / "a.mkv"])
+    assert len(listing) == 12 and not listing.damaged
 
 
 def test_a_cut_off_video_keeps_its_frames(tmp_path):

@@ -14,6 +14,7 @@ os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 import cv2
 
 _MISSING_SHARE = 0.1  # many formats state only a duration, so their frame count is an estimate
+_PACKETS = -1  # the format in which OpenCV hands frames over without decoding them
 
 
 class Video(Container):
@@ -21,14 +22,23 @@ class Video(Container):
     _capture: Any = None
     _stream: Any = None
     _n_grabbed = 0
+    _has_ended = False
 
     def members(self, choice: Choice) -> Iterator[tuple[str | None, int]]:
         self._rewind()
         stated = int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT))
+        if self._has_exactly(stated):
+            yield from ((f"{frame:09}", 0) for frame in range(0, stated, choice.every))
+            return
+        self._rewind()
+        milliseconds = 0
         while self._grab():
+            milliseconds = self._capture.get(cv2.CAP_PROP_POS_MSEC)
             if (self._n_grabbed - 1) % choice.every == 0:
                 yield f"{self._n_grabbed - 1:09}", 0
-        if self._n_grabbed < (1 - _MISSING_SHARE) * stated - 1:
+        # Where the frame rate varies, a whole video has fewer frames than its duration suggests.
+        by_time = milliseconds / 1000 * self._capture.get(cv2.CAP_PROP_FPS) + 1
+        if max(self._n_grabbed, by_time) < (1 - _MISSING_SHARE) * stated - 1:
             raise EOFError(f"{self._n_grabbed:,} of its {stated:,} frames can be decoded")
 
     def read(self, member: str, offset: int) -> bytes:
@@ -39,7 +49,7 @@ class Video(Container):
             pass
         bgr: Any = self._capture.retrieve()[1] if self._n_grabbed - 1 == frame >= 0 else None
         if bgr is None:
-            raise FileNotFoundError(errno.ENOENT, "No such frame in the video")
+            raise FileNotFoundError(errno.ENOENT, "No such frame can be decoded in the video")
         header = b"P6 %d %d 255\n" % (bgr.shape[1], bgr.shape[0])  # Netpbm, which is plain RGB
         return header + cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB).tobytes()
 
@@ -48,12 +58,36 @@ class Video(Container):
             self._capture.release()
         super().close()
 
+    def _has_exactly(self, n_frames: int) -> bool:
+        """Whether the timestamps of the last frames and the number of packets both say so.
+
+        That spares decoding the video to count them. They disagree if it is cut off, if it was
+        trimmed without encoding it again, and often if its frame rate varies.
+        """
+        if n_frames < 2 or not self._grab():
+            return False
+        self._capture.set(cv2.CAP_PROP_POS_FRAMES, n_frames - 1)
+        if (
+            not self._grab()
+            or self._capture.get(cv2.CAP_PROP_POS_FRAMES) != n_frames
+            or self._grab()
+        ):
+            return False
+        self._rewind()
+        if not self._capture.set(cv2.CAP_PROP_FORMAT, _PACKETS):
+            return False
+        while self._grab():
+            pass
+        self._capture.release()
+        self._capture = None
+        return self._n_grabbed == n_frames
+
     def _rewind(self) -> None:
         """Given a stream and no path, FFmpeg cannot be led to other files by a playlist."""
         if self._capture is not None:
             self._capture.release()
         self.file.seek(0)
-        self._stream, self._n_grabbed = _Stream(self.file), 0
+        self._stream, self._n_grabbed, self._has_ended = _Stream(self.file), 0, False
         self._capture = cv2.VideoCapture(self._stream, cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
         self._stream.raise_kept_error()
         if not self._capture.isOpened():
@@ -61,9 +95,10 @@ class Video(Container):
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
 
     def _grab(self) -> bool:
-        grabbed = self._capture.grab()
+        """A frame that fails ends the video, or later ones would be numbered by who read them."""
+        grabbed = not self._has_ended and self._capture.grab()
         self._stream.raise_kept_error()
-        self._n_grabbed += grabbed
+        self._n_grabbed, self._has_ended = self._n_grabbed + grabbed, not grabbed
         return grabbed
 
 

@@ -32,28 +32,28 @@ class Zip(Container):
                 yield _name_of(info), info.header_offset
 
     def read(self, member: str, offset: int) -> bytes:
-        at_offset = self._described_at(offset, member)
-        if (info := at_offset or self._infos.get(member)) is None:
-            raise FileNotFoundError(errno.ENOENT, "No such file in the archive")
-        check_size(info.file_size)
         content: Any
-        if not at_offset and self._archive:
+        if info := self._described_at(offset, member):
+            content = zipfile.ZipExtFile(self.file, "r", info)
+        elif (info := self._infos.get(member)) is None:
+            raise FileNotFoundError(errno.ENOENT, "No such file in the archive")
+        elif self._archive:
             content = self._archive.open(info)
         else:
             self.file.seek(info.header_offset)
             self._local_header()
             content = zipfile.ZipExtFile(self.file, "r", info)
+        check_size(info.file_size)
         # With a size, a member that expands beyond what it states is cut short, and fails its CRC.
         return content.read(info.file_size + 1)
 
     def _described_at(self, offset: int, member: str) -> zipfile.ZipInfo | None:
         """The member, if its local header says all. That spares each worker the directory, which
-        takes about 600 MB per million members."""
+        takes about 600 MB per million members. The file is left at the member's data."""
         self.file.seek(offset)
         info = self._local_header()
         if not info or info.flag_bits & (_ENCRYPTED | _SIZES_FOLLOW) or _name_of(info) != member:
             return None
-        info.header_offset = offset
         return info if 0 < info.file_size < _SIZES_IN_EXTRA else None
 
     @cached_property
