@@ -1,6 +1,7 @@
 """A function over many items, in bounded memory, with faults kept local."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -18,6 +19,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BATCH_SECONDS = 0.2  # long enough to hide the cost of a message, short enough to lose
+READ_AHEAD_SECONDS = 0.5  # of a batch whose successor is fetched meanwhile: a few round trips
 
 
 def try_each(
@@ -53,7 +55,8 @@ def try_each(
         if scheduler:
             outcomes = on_cluster(new_worker, items, scheduler, ordered)
         else:
-            outcomes = _on_this_machine(new_worker, items, cores, ordered, starts)
+            reads_ahead = hasattr(function, "before_batch")
+            outcomes = _on_this_machine(new_worker, items, cores, ordered, starts, reads_ahead)
     with closing(outcomes):
         for item, outcome in progress(outcomes, len(items), label, unit):
             if isinstance(outcome, Failure) and outcome.is_outage:
@@ -80,6 +83,7 @@ def _on_this_machine(
     cores: int,
     ordered: bool,
     starts: Sequence[int],
+    reads_ahead: bool,
 ) -> Generator[tuple[Any, Any], None, None]:
     """Each worker process has a thread that drives it, and spends its time waiting for it."""
     n_workers = min(cores, len(items))
@@ -87,20 +91,25 @@ def _on_this_machine(
     threads = [ThreadPoolExecutor(1) for _ in workers]
     unstarted, preparing, prepared = set(workers), threading.Lock(), threading.Event()
 
-    def run(worker: Worker, batch: list[Any]) -> Done:
+    queues = [deque[list[Any]]() for _ in workers]
+
+    def run(worker: Worker, queue: deque[list[Any]]) -> Done:
         if worker in unstarted:
             unstarted.remove(worker)
             worker.start()
             with preparing:
                 worker.start(prepare=not prepared.is_set())
                 prepared.set()
-        return worker.run(batch)
+        batch = queue.popleft()
+        return worker.run(batch, queue[0] if reads_ahead and queue else ())
 
     def submit(number: int, batch: list[Any]) -> Future[Done]:
-        return threads[number].submit(run, workers[number], batch)
+        queues[number].append(batch)
+        return threads[number].submit(run, workers[number], queues[number])
 
+    seconds = READ_AHEAD_SECONDS if reads_ahead else BATCH_SECONDS
     try:
-        yield from in_batches(items, submit, lambda: n_workers, BATCH_SECONDS, ordered, starts)
+        yield from in_batches(items, submit, lambda: n_workers, seconds, ordered, starts)
     finally:
         for worker in workers:
             worker.stop()

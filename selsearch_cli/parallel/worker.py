@@ -67,18 +67,19 @@ class Worker:
         self._process: Any = None
         self._stopped = False
 
-    def run(self, items: Sequence[Any]) -> Done:
+    def run(self, items: Sequence[Any], upcoming: Sequence[Any] = ()) -> Done:
         """A result or a Failure for each of the first items; the caller sends the rest again.
 
         There is a rest if the batch was slow, or if the process was lost. An item is blamed only
         when it loses the process alone, and twice: the first time may be another's doing.
+        A function's `before_batch`, if it has one, is told of `items` and of those `upcoming`.
         """
         for _ in range(2):
             if self._process is None:
                 self.start(prepare=True)  # or loading kernels would count against the time limit
             try:
                 started = time.monotonic()
-                outcomes = self._ask(pickle.dumps(list(items)), self._timeout)
+                outcomes = self._ask(pickle.dumps((list(items), list(upcoming))), self._timeout)
                 return outcomes, time.monotonic() - started
             except _Lost as lost:
                 if len(items) > 1:
@@ -187,18 +188,20 @@ def _serve(pipe: Connection, parent: int, log_level: int) -> None:
                 prepared = attempt(lambda prepare: prepare(), request)
                 pipe.send(prepared if isinstance(prepared, Failure) else None)
             else:
-                pipe.send(list(_in_time(function, request)))
+                pipe.send(list(_in_time(function, *request)))
     except (EOFError, OSError):
         os._exit(0)
 
 
-def _in_time(function: Callable[[Any], Any], items: list[Any]) -> Iterator[Any]:
+def _in_time(
+    function: Callable[[Any], Any], items: list[Any], upcoming: list[Any]
+) -> Iterator[Any]:
     """Slow items can follow quick ones into a large batch. Their results must not pile up here.
 
     The clock starts after the first item, which may have had to read up to its place in a file.
     """
     if before_batch := getattr(function, "before_batch", None):
-        before_batch(items)
+        before_batch(items + upcoming)
     deadline = 0.0
     for item in items:
         yield (outcome := attempt(function, item))

@@ -59,11 +59,11 @@ class SourceImage(NamedTuple):
         """The pixels, and the fingerprint of their bytes. `decoding` goes to `read_image`."""
         from selsearch_cli.images import read_image  # reading stored boxes needs no decoder
 
+        # Taken first, so that a file which changes meanwhile is compared again by the next run.
+        stamp = UNKNOWN
+        with suppress(OSError):  # reading tells what is wrong, if anything is
+            stamp = self.current_stamp()
         try:
-            # Taken first, so that a file which changes meanwhile is compared again by the next run.
-            stamp = UNKNOWN
-            with suppress(NotADirectoryError):  # a member that is known by its name alone
-                stamp = self.stamp if self.source.is_remote else self.current_stamp()
             with self.open() as file:
                 image, digest = read_image(file, **decoding), digest_of(file)
         except (OSError, ImageError) as error:

@@ -71,8 +71,14 @@ class Listing(Sequence[SourceImage]):
         return part
 
     def prepare(self, stored: Iterable[Stored], jobs: int | None) -> None:
-        """Get all stamps now. Containers whose images are all among the `stored` stay unopened."""
-        self.source.look_up(self.plain_names)
+        """Get what it takes to tell which `stored` images have changed.
+
+        Containers whose images are all among them stay unopened. The stamps of new files are left
+        to the workers, so that a search of a remote folder starts at once.
+        """
+        if self.source.is_remote and self.plain_names:
+            stored, plain = list(stored), set(self.plain_names)
+            self.source.look_up([name for name, _, _ in stored if name in plain])
         if self.members:
             self.members.load(stored, jobs)
 

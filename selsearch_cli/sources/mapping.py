@@ -79,7 +79,7 @@ def outcome_of(n_images: int, failures: Mapping[str, str], **results: Any) -> Ou
 
 @dataclass
 class _ReadingAhead:
-    """Fetches a batch's files side by side, which hides the latency of all but one."""
+    """Fetches the files of a batch and of the next one side by side, to hide their latency."""
 
     function: Callable[[Any], Any]
 
@@ -88,8 +88,8 @@ class _ReadingAhead:
 
     def before_batch(self, items: Sequence[Any]) -> None:
         plain = [image for image in map(_image_of, items) if not (image.offset or image.problem)]
-        if len(plain) > 1:
-            plain[0].source.read_ahead([image.name for image in plain])
+        if plain:
+            plain[0].source.read_ahead({image.name: image.stamp for image in plain})
 
 
 def _image_of(item: Any) -> SourceImage:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import takewhile
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote, unquote
 
 from selsearch_cli.errors import OutageError, SelsearchError, UsageError, missing_extra
@@ -24,6 +24,7 @@ from selsearch_cli.sources.source import UNKNOWN, Source, hash_of
 PAUSES = (0.5, 1, 2, 4, 8)  # seconds between the tries of a request
 REQUEST_SECONDS = 120
 CONNECTIONS = 16
+MOST_READ_AHEAD = 256 << 20  # bytes that wait in one process, after which no more is fetched early
 _URL = re.compile(r"(\w[\w+.-]*://)([^/?#]*@)?([^?#]*)(\?[^#]*)?", re.DOTALL)
 _SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*=[^\s'\"]*")
 # What each kind of store calls the things that change with an object's bytes.
@@ -37,7 +38,15 @@ _ANSWERS = (
     (PermissionError, errno.EACCES, (401, 403)),
 )
 
-_read_ahead: dict[tuple[str, str], Future[bytes]] = {}  # by location and name
+
+class _Early(NamedTuple):
+    """What was fetched ahead of its use. The stamp was taken first, as it must be."""
+
+    stamp: int | None = None
+    content: bytes | None = None
+
+
+_read_ahead: dict[tuple[str, str], Future[_Early]] = {}  # by location and name
 
 
 def split_url(url: str) -> tuple[str, str]:
@@ -77,6 +86,11 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+@cache
+def _fetchers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(CONNECTIONS)
+
+
 @dataclass(frozen=True)
 class Remote(Source):
     """`location` holds no credentials. `urls` are the inputs that hold some, by their names."""
@@ -94,16 +108,31 @@ class Remote(Source):
             return io.BufferedReader(file, 1 << 16)
         # Read whole, so that a decoder cannot mistake a lost connection for a damaged image.
         early = _read_ahead.pop((self.location, name), None)
-        return io.BytesIO(early.result() if early else self._download(name))
+        content = early.result().content if early else None
+        return io.BytesIO(self._download(name) if content is None else content)
 
-    def read_ahead(self, names: Sequence[str]) -> None:
-        pool = ThreadPoolExecutor(CONNECTIONS)
-        _read_ahead.clear()
-        for name in names:
-            _read_ahead[self.location, name] = pool.submit(self._download, name)
-        pool.shutdown(wait=False)
+    def read_ahead(self, stamps: Mapping[str, int]) -> None:
+        for key in _read_ahead.keys() - {(self.location, name) for name in stamps}:
+            _read_ahead.pop(key).cancel()
+        for name, stamp in stamps.items():
+            if (self.location, name) not in _read_ahead:
+                _read_ahead[self.location, name] = _fetchers().submit(self._early, name, stamp)
 
     def stamp(self, name: str) -> int:
+        early = _read_ahead.get((self.location, name))
+        stamp = early.result().stamp if early else None
+        return self._stamp(name) if stamp is None else stamp
+
+    def _early(self, name: str, stamp: int) -> _Early:
+        fetched = (one for one in list(_read_ahead.values()) if one.done() and not one.cancelled())
+        held = sum(len(one.result().content or b"") for one in fetched if not one.exception())
+        if held > MOST_READ_AHEAD:
+            return _Early()
+        with suppress(OSError):  # the download tells what is wrong, if anything is
+            stamp = stamp or self._stamp(name)
+        return _Early(stamp, self._download(name))
+
+    def _stamp(self, name: str) -> int:
         info = self._info(name)
         version = next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
         return hash_of(self.locate(name), info.get("size"), str(version)) if version else UNKNOWN

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, ClassVar
 
@@ -68,8 +68,8 @@ class Source(ABC):
     def look_up(self, names: Sequence[str]) -> None:  # noqa: B027
         """A hint that these files' stamps will be asked for."""
 
-    def read_ahead(self, names: Sequence[str]) -> None:  # noqa: B027
-        """A hint that these files will be opened next."""
+    def read_ahead(self, stamps: Mapping[str, int]) -> None:  # noqa: B027
+        """A hint that these files will be opened next, and their UNKNOWN stamps asked for."""
 
 
 def hash_of(*values: object) -> int:

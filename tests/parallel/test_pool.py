@@ -60,7 +60,7 @@ def test_a_slow_start_does_not_count_against_the_time_limit():
 
 def test_a_batch_that_turns_slow_hands_back_what_it_has(monkeypatch):
     monkeypatch.setattr(worker, "LONGEST_BATCH_SECONDS", 0.01)
-    assert len(list(worker._in_time(time.sleep, [0.02] * 50))) == 2
+    assert len(list(worker._in_time(time.sleep, [0.02] * 50, []))) == 2
 
 
 @pytest.mark.parametrize("ordered", [True, False])

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import threading
+from concurrent.futures import wait
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -121,6 +122,32 @@ def test_containers_images_and_folders_on_a_web_server(run, web, has_ranges):
     assert is_downloaded == {"ETag", "Last-Modified"}.isdisjoint(told)
     with open_proposals("out.h5") as file:
         assert np.array_equal(file.image("b c.zip/n01/4.jpg"), read_image(encoded(4)).pixels)
+
+
+def test_workers_ask_for_each_new_file_s_version_and_then_for_its_bytes(run, web):
+    names = [f"{number}.jpg" for number in range(30)]
+    for name in names:
+        (web.folder / name).write_bytes(encoded(int(name[-5])))
+    run(web.url, "-j", 2)
+    for name in names:
+        assert [method for method, path in web.requests if path == f"/{name}"] == ["HEAD", "GET"]
+    assert boxes_of("out.h5") == expected(names)
+    (web.folder / "7.jpg").write_bytes(encoded(8))
+    assert "(1 changed); 29 already done" in run(web.url)
+
+
+def test_reading_ahead_stops_at_a_limit_and_forgets_what_is_no_longer_wanted(web, monkeypatch):
+    monkeypatch.setattr(remote, "MOST_READ_AHEAD", 1)
+    monkeypatch.setattr(remote, "_read_ahead", {})
+    for name in "abc":
+        (web.folder / f"{name}.jpg").write_bytes(name.encode() * 9)
+    source = remote.Remote(web.url)
+    for wanted in ("a", "ab", "c"):
+        source.read_ahead({f"{name}.jpg": 1 for name in wanted})
+        wait(remote._read_ahead.values())
+    assert web.requests == [("GET", "/a.jpg"), ("GET", "/c.jpg")]
+    assert [source.open(f"{name}.jpg").read(1) for name in "abc"] == [b"a", b"b", b"c"]
+    assert len(web.requests) == 4
 
 
 def test_a_fault_of_the_network_is_retried_and_never_stored(run, web):
