@@ -9,7 +9,6 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,30 +18,36 @@ import numpy as np
 
 from selsearch_cli import load_config, propose
 from selsearch_cli.images import read_image
-from selsearch_cli.ranking import order as pipeline
-from selsearch_cli.search import forest, pyramid
+from selsearch_cli.ranking.order import rank
+from selsearch_cli.search.graph_search import Spent, Stage
+from selsearch_cli.search.tiles import grow_tile, plan_tiles
 
 PRESETS = ["single", "fast", "quality", "turbo", "balanced"]
 STAGES = {
-    "Scale, colour": [(pyramid.ImagePyramid, "resized"), (forest, "convert"), (forest, "smooth")],
-    "Edges, sort": [(forest, "sorted_edges")],
-    "Union-find": [(forest, "segment")],
-    "Regions": [(forest, "describe")],
-    "Histograms": [(forest, "pixel_bins"), (forest, "histograms")],
-    "Grouping": [(forest, "group"), (forest, "trees_of")],
-    "Ranking": [(pipeline, "rank")],
+    "Scale, colour": [Stage.SCALING, Stage.COLOUR],
+    "Edges, sort": [Stage.EDGES],
+    "Union-find": [Stage.UNION_FIND],
+    "Regions": [Stage.REGIONS],
+    "Histograms": [Stage.BINS, Stage.HISTOGRAMS],
+    "Grouping": [Stage.GROUPING],
 }
-spent = Counter()
 
 
-def timed(stage, function):
-    def run(*arguments):
-        started = time.thread_time()
-        result = function(*arguments)
-        spent[stage] += time.thread_time() - started
-        return result
-
-    return run
+def stage_seconds(config, images):
+    """CPU seconds per image of each of STAGES, and of the ranking."""
+    spent, ranking = Spent(), 0
+    for image in images:
+        (whole,) = plan_tiles(image.shape[1], image.shape[0], config)
+        forest = grow_tile(image, whole, spent=spent)
+        started = time.thread_time_ns()
+        rank(forest, config, 0)
+        ranking += time.thread_time_ns() - started
+    totals = {
+        name: sum(nanoseconds for (stage, _), nanoseconds in spent.items() if stage in some)
+        for name, some in STAGES.items()
+    }
+    totals["Ranking"] = ranking
+    return {name: total / 1e9 / len(images) for name, total in totals.items()}
 
 
 def row(*cells):
@@ -57,7 +62,6 @@ def heading(*cells):
 
 def wall_seconds(work, images):
     work(images[0])
-    spent.clear()
     started = time.perf_counter()
     for image in images:
         work(image)
@@ -65,11 +69,11 @@ def wall_seconds(work, images):
 
 
 def stages(photos):
-    heading("ms", *STAGES, "All", "All, 2 threads")
+    heading("ms", *STAGES, "Ranking", "All", "All, 2 threads")
     for preset in PRESETS:
         threaded = wall_seconds(partial(propose, config=preset, threads=2), photos)
         whole = wall_seconds(partial(propose, config=preset), photos)
-        parts = [spent[stage] / len(photos) for stage in STAGES]
+        parts = stage_seconds(load_config(preset), photos).values()
         row(f"`{preset}`", *(1000 * seconds for seconds in (*parts, whole, threaded)))
 
 
@@ -88,7 +92,8 @@ def growth(photos):
             seconds = wall_seconds(partial(propose, config=config), [image])
             memory, megapixels = tracemalloc.get_traced_memory()[1] / 1e6, image.size / 3e6
             tracemalloc.stop()
-            per_megapixel = (1000 * one / megapixels for one in (seconds, spent["Grouping"]))
+            grouping = stage_seconds(config, [image])["Grouping"]
+            per_megapixel = (1000 * one / megapixels for one in (seconds, grouping))
             row(kind, megapixels, *per_megapixel, f"{memory:,.0f}")
 
 
@@ -125,9 +130,6 @@ def first_compile():
 
 if __name__ == "__main__":
     cv2.setNumThreads(1)
-    for name, places in STAGES.items():
-        for owner, attribute in places:
-            setattr(owner, attribute, timed(name, getattr(owner, attribute)))
     loaded = [read_image(path).pixels for path in sorted(Path(sys.argv[1]).glob("*.jpg"))[:100]]
     stages(loaded)
     growth(loaded)

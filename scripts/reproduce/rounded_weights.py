@@ -13,17 +13,19 @@ import numpy as np
 
 from selsearch_cli import propose
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import kernel
 from selsearch_cli.annotations.examples import all_examples
 from selsearch_cli.annotations.voc import VocAnnotations
 from selsearch_cli.evaluation import metrics
-from selsearch_cli.search import forest
+from selsearch_cli.search import graph_search
+from selsearch_cli.search.edges import STEPS_PER_LEVEL
 
 RGB = {"strategies": [{"colour_spaces": "RGB", "similarities": "CTSF", "k": 50}], "rank": "paper"}
 STEPS = {"Rounded to 1/16": 16, "Rounded to 1/64": 64, "Exact": 0}
 Edges = tuple[tuple[int, ...], Array, Array, Array]  # shape; both ends and the weight, by weight
 
 
-def sorted_edges(steps: int, planes: Array, *_: object) -> Edges:
+def sorted_edges(steps: int, _: Array, planes: Array, *__: object) -> Edges:
     pixel = np.arange(planes[0].size).reshape(planes[0].shape)
     padded = np.pad(pixel, 1, constant_values=-1)
     after = [padded[1:-1, 2:], padded[2:, 1:-1], padded[2:, 2:], padded[2:, :-2]]
@@ -38,9 +40,9 @@ def sorted_edges(steps: int, planes: Array, *_: object) -> Edges:
     return pixel.shape, first[order], second[order], weights[order]
 
 
-def segment(edges: Edges, k: float, min_region: int, *_: object) -> tuple[Array, int]:
+def segment(_: Array, edges: Edges, tolerance: int, min_region: int) -> tuple[Array, int]:
     shape, *arrays = edges
-    roots = _roots(np.prod(shape), *arrays, float(k), min_region)
+    roots = _roots(np.prod(shape), *arrays, tolerance / STEPS_PER_LEVEL, min_region)
     numbers = np.cumsum(roots == np.arange(len(roots)), dtype=np.int32)
     return (numbers[roots] - 1).reshape(shape), int(numbers[-1])
 
@@ -77,13 +79,20 @@ def main(voc: Path, split: str, images: int) -> None:
     examples = all_examples(None, dataset)[:images]
     annotated = [example.objects for example in examples]
     classes = np.concatenate([np.array(one.classes, str)[~one.ignored] for one in annotated])
+    # The search's kernel runs as Python, and calls each of its stages as a kernel.
+    stages = {
+        name: kernel(value.py_func)
+        for name, value in vars(graph_search).items()
+        if hasattr(value, "py_func")
+    }
+    stages |= {"_search": graph_search._search.py_func, "segment": segment}
     click.echo("| Weights | Boxes, RGB with k = 50 | Boxes, `fast` | MABO, `fast` |")
     for name, steps in STEPS.items():
         counts, best = [], []
-        edges = partial(sorted_edges, steps)
-        with mock.patch.multiple(forest, sorted_edges=edges, segment=segment):
-            for image, one, _ in examples:
-                rgb, fast = (propose(image.pixels(), c) for c in (RGB, "fast"))
+        stages["sorted_edges"] = partial(sorted_edges, steps)
+        with mock.patch.multiple(graph_search, **stages):
+            for example, one in zip(examples, annotated, strict=True):
+                rgb, fast = (propose(example.pixels(), c) for c in (RGB, "fast"))
                 counts.append((len(rgb), len(fast)))
                 best.append(metrics.best_overlaps(one.boxes[~one.ignored], fast.boxes))
         n_rgb, n_fast = np.mean(counts, axis=0)

@@ -1,8 +1,8 @@
 """The decorators that compile our hot loops with numba.
 
-A kernel is called from Python, and its machine code is cached on disk. A step is called only from
-kernels, and is inlined into them. Some of the options here are not part of numba's public
-interface, so tests/support/test_jit.py holds numba to each of them.
+A kernel is called from Python, and its machine code is cached on disk. Stages and steps are called
+only from kernels, and are compiled as parts of them. Some of the options here are not part of
+numba's public interface, so tests/support/test_jit.py holds numba to each of them.
 """
 
 import logging
@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numba
 from llvmlite import binding as llvm
-from numba.core import event
+from numba.core import codegen, compiler, event
 
 from selsearch_cli._support.kernel_cache import KernelCache, cache_folder
 from selsearch_cli._support.locks import file_lock
@@ -37,9 +37,15 @@ def float_kernel(function: Function) -> Function:
     return _cached(numba.njit(fastmath=_REORDER, **_OPTIONS)(function))
 
 
+def stage(function: Function) -> Function:
+    """A large piece of a kernel, which may allocate and return arrays."""
+    return numba.njit(pipeline_class=_PieceCompiler, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
 def step(function: Function) -> Function:
-    """A piece of a kernel: it allocates nothing, and is inlined without reference counting."""
-    return numba.njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    """A small piece of a kernel: it allocates nothing, and is inlined without reference counts."""
+    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
+    return numba.njit(pipeline_class=_PieceCompiler, **options)(function)
 
 
 @contextmanager
@@ -56,6 +62,23 @@ def compile_lock() -> Iterator[None]:
 def _cached(dispatcher: Any) -> Any:
     dispatcher._cache = KernelCache(dispatcher)
     return dispatcher
+
+
+class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """The LLVM code of a stage or step, which numba would make into machine code for nothing."""
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()  # This is what kernels link in.
+        linkages = {self._shared_module: "linkonce_odr", self._final_module: "available_externally"}
+        for module, linkage in linkages.items():
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.linkage = linkage
+
+
+class _PieceCompiler(compiler.Compiler):  # type: ignore[misc]
+    def __init__(self, typing: Any, target: Any, _: Any, *others: Any) -> None:
+        super().__init__(typing, target, _PieceLibrary(target.codegen(), "piece"), *others)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

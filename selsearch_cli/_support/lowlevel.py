@@ -7,6 +7,7 @@ checked mode, a pointer also carries the bounds of its array, and an index outsi
 """
 
 import operator
+import time
 from typing import Any
 
 import numpy as np
@@ -130,6 +131,21 @@ def _prefetch(_: Any, pointer: Any, index: Any) -> Any:
     return types.void(pointer, types.int64), generate
 
 
+def _thread_nanoseconds(_: Any) -> Any:
+    """`time.thread_time_ns` for kernels."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word, number = ir.IntType(32), ir.IntType(64)
+        timespec = cgutils.alloca_once(builder, ir.ArrayType(number, 2))
+        kind = ir.FunctionType(word, [word, timespec.type])
+        function = cgutils.get_or_insert_function(builder.module, kind, "clock_gettime")
+        builder.call(function, [word(time.CLOCK_THREAD_CPUTIME_ID), timespec])
+        seconds, nanoseconds = cgutils.unpack_tuple(builder, builder.load(timespec))
+        return builder.add(builder.mul(seconds, number(10**9)), nanoseconds)
+
+    return types.int64(), generate
+
+
 @step
 def hashed(key: int) -> int:
     """Fibonacci hashing: the factor is 2**64 / φ as an int64. Use the low bits."""
@@ -142,3 +158,4 @@ offset: Any = intrinsic(_offset)
 record: Any = intrinsic(_record)
 choose: Any = intrinsic(_choose)
 prefetch: Any = intrinsic(_prefetch)
+thread_nanoseconds: Any = intrinsic(_thread_nanoseconds)

@@ -6,17 +6,16 @@ u–x has its turn, x is too small to refuse it. So either u's component refuses
 u–v too, or x joins it, and x–v then settles the matter before u–v has its turn.
 """
 
-from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli._support.jit import kernel, step
+from selsearch_cli._support.jit import stage, step
 from selsearch_cli._support.lanes import LANES, below, compress, first_lanes
 from selsearch_cli._support.lowlevel import offset, prefetch, raw
-from selsearch_cli.search.workspace import Workspace
+from selsearch_cli._support.workspace import Workspace, mark, release, take
 
 # Weights are rounded to whole steps, so that a counting sort can order them. Coarser steps stop
 # large regions too soon: 16 per grey level give a sixth more regions than exact weights, 64 give
@@ -30,13 +29,14 @@ _DIRECTIONS = [(0, 1), (1, 0), (1, 1), (1, -1)]
 
 
 class Edges(NamedTuple):
-    """int32 `codes` and their int16 `weights`, by rising weight and then by rising code.
+    """The first `n_edges` int32 `codes` and int16 `weights`, by rising weight and then code.
 
     A code is 4 × pixel + direction, in an image of `shape`. `ends_of` reads it.
     """
 
     codes: Array
     weights: Array
+    n_edges: int
     shape: tuple[int, int]
 
 
@@ -48,48 +48,51 @@ def ends_of(code: Any, width: Any) -> Any:
     return pixel, np.int32(pixel + dx + (width if direction else np.int32(0)))
 
 
-def sorted_edges(smoothed: Array, neighbours: int, least_k: float, workspace: Workspace) -> Edges:
-    """The edges that matter for any k from `least_k` up, in (channels, h, w) planes.
+def _triangles() -> Array:
+    """(12, 4, 3): for each triangle on an edge u–v, the places of u–v, u–x, x–v and x.
 
-    Their weight is the Euclidean distance, as if there were three channels.
+    A place is a plane of `_weigh`, and dy and dx from u.
     """
-    _, height, width = smoothed.shape
-    n_directions, margin = neighbours // 2, width + 1
-    # A plane for each direction, and one for each pixel's lightest edge.
-    planes = workspace.take("weights", np.int16, n_directions + 1, height * width + 2 * margin)
-    _weigh(smoothed, planes)
-    triangles = _triangles(width, planes.shape[1])[: None if neighbours == 8 else 0]
-    room = n_directions * height * width + _STROKE
-    listed = workspace.take("listed edges", np.int32, 2, room)
-    block = workspace.take("edge block", np.int16, 4, _BLOCK)
-    mixed = workspace.take("mixed block", np.int32, 4 * _BLOCK)
-    tolerance = min(int(least_k * STEPS_PER_LEVEL), _NO_EDGE - 1)
-    n_edges = _list_edges(planes, margin, triangles, tolerance, block, mixed, listed)
-    codes = workspace.take("codes", np.int32, room)
-    weights = workspace.take("sorted weights", np.int16, room)
-    cursors = workspace.take("cursors", np.int32, _NO_EDGE)
-    _counting_sort(listed, n_edges, cursors, codes, weights)
-    return Edges(codes[:n_edges], weights[:n_edges], (height, width))
 
-
-@lru_cache(64)
-def _triangles(width: int, plane_size: int) -> Array:
-    """A row per triangle on an edge u–v: its direction, and how far from u lie x, u–x and x–v."""
-
-    def place(*ends: tuple[int, ...]) -> int:
+    def place(*ends: tuple[int, ...]) -> tuple[int, int, int]:
         (y, x), (to_y, to_x) = sorted(ends)
-        return _DIRECTIONS.index((to_y - y, to_x - x)) * plane_size + y * width + x
+        return _DIRECTIONS.index((to_y - y, to_x - x)), y, x
 
     return np.array([
-        (direction, x[0] * width + x[1], place((0, 0), x), place(x, v))
-        for (direction, v), x in product(enumerate(_DIRECTIONS), product((-1, 0, 1), repeat=2))
+        (place((0, 0), v), place((0, 0), x), place(x, v), (len(_DIRECTIONS), *x))
+        for v, x in product(_DIRECTIONS, product((-1, 0, 1), repeat=2))
         if any(x) and max(abs(x[0] - v[0]), abs(x[1] - v[1])) == 1
     ])  # fmt: skip
 
 
-@kernel
+_TRIANGLES = _triangles()
+
+
+@stage
+def sorted_edges(workspace: Workspace, smoothed: Array, neighbours: int, tolerance: int) -> Edges:
+    """The edges of (channels, h, w) planes that matter if k is `tolerance` steps or more.
+
+    Their weight is the Euclidean distance, as if there were three channels.
+    """
+    (_, height, width), n_directions = smoothed.shape, neighbours // 2
+    room = n_directions * height * width + _STROKE
+    codes, weights = take(workspace, np.int32, room), take(workspace, np.int16, room)
+    top = mark(workspace)
+    planes = take(workspace, np.int16, n_directions + 1, height * width + 2 * (width + 1))
+    _weigh(smoothed, planes)
+    listed = take(workspace, np.int32, 2, room)
+    n_edges = _list_edges(workspace, planes, width, min(tolerance, _NO_EDGE - 1), listed)
+    _counting_sort(listed, n_edges, take(workspace, np.int32, _NO_EDGE), codes, weights)
+    release(workspace, top)
+    return Edges(codes, weights, n_edges, (height, width))
+
+
+@stage
 def _weigh(smoothed: Array, planes: Array) -> None:
-    """Each plane is the image as one long row between margins, with _NO_EDGE where none is."""
+    """A plane for each direction and, with 8 neighbours, the lightest edge at each pixel.
+
+    Each is the image as one long row between margins, with _NO_EDGE where there is none.
+    """
     n_channels, height, width = smoothed.shape
     n_pixels, margin = height * width, width + 1
     for i in range(planes.size):
@@ -123,15 +126,15 @@ def _distances(planes: Any, n_channels: int, n_pixels: int, stride: int, result:
         result[i] = np.int32(np.sqrt(gain * squared) + np.float32(0.5))
 
 
-@kernel
+@stage
 def _list_edges(
-    planes: Array, margin: int, triangles: Array, tolerance: int,
-    block_array: Array, mixed_array: Array, listed: Array,
-) -> int:  # fmt: skip
+    workspace: Workspace, planes: Array, width: int, tolerance: int, listed: Array
+) -> int:
     """Put the weights and the codes of the edges that matter in the two rows of `listed`."""
-    n_directions, plane_size = len(planes) - 1, planes.shape[1]
-    block, mixed, n_edges = raw(block_array), raw(mixed_array), 0
-    for i in range(block_array.size):
+    n_directions, plane_size, margin = len(planes) - 1, planes.shape[1], width + 1
+    block = raw(take(workspace, np.int16, 4 * _BLOCK))
+    mixed, n_edges = raw(take(workspace, np.int32, 4 * _BLOCK)), 0
+    for i in range(4 * _BLOCK):
         block[i] = _NO_EDGE
     for first in range(0, plane_size - 2 * margin, _BLOCK):
         n_pixels = min(_BLOCK, plane_size - 2 * margin - first)
@@ -139,10 +142,11 @@ def _list_edges(
         for direction in range(n_directions):
             for i in range(n_pixels):
                 block[direction * _BLOCK + i] = here[direction * plane_size + i]
-        for row in range(len(triangles)):
-            weights = offset(block, triangles[row, 0] * _BLOCK)
-            lightest = offset(here, n_directions * plane_size + triangles[row, 1])
-            to_u, to_v = offset(here, triangles[row, 2]), offset(here, triangles[row, 3])
+        for row in range(len(_TRIANGLES) if n_directions == 4 else 0):
+            weights = offset(block, _TRIANGLES[row, 0, 0] * _BLOCK)
+            to_u = offset(here, _offset_of(_TRIANGLES[row, 1], plane_size, width))
+            to_v = offset(here, _offset_of(_TRIANGLES[row, 2], plane_size, width))
+            lightest = offset(here, _offset_of(_TRIANGLES[row, 3], plane_size, width))
             for i in range(n_pixels):
                 lighter, heavier = min(to_u[i], to_v[i]), max(to_u[i], to_v[i])
                 joins = lighter <= min(lightest[i], np.int16(tolerance))
@@ -157,7 +161,12 @@ def _list_edges(
     return n_edges
 
 
-@kernel
+@step
+def _offset_of(place: Array, plane_size: int, width: int) -> Any:
+    return place[0] * plane_size + place[1] * width + place[2]
+
+
+@stage
 def _counting_sort(
     listed: Array, n_edges: int, cursor_array: Array, codes: Array, weights: Array
 ) -> None:

@@ -1,33 +1,27 @@
 """All hierarchies of an image, with work shared between strategies and spread over threads."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+import time
+from functools import lru_cache
 from itertools import groupby
-from operator import attrgetter
 from typing import NamedTuple
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.threads import thread_map
 from selsearch_cli.config import FLAT, Strategy
-from selsearch_cli.search.colour import convert, smooth
-from selsearch_cli.search.edges import sorted_edges
-from selsearch_cli.search.grouping import group
-from selsearch_cli.search.histograms import NO_HISTOGRAMS, histograms, pixel_bins
+from selsearch_cli.search.graph_search import (
+    Plan,
+    Spent,
+    Stage,
+    graph_of,
+    plan_of,
+    search_graph,
+    segmentation_of,
+)
 from selsearch_cli.search.pyramid import ImagePyramid
 from selsearch_cli.search.regions import Hierarchy
 from selsearch_cli.search.scaling import scaled_size
-from selsearch_cli.search.segmentation import segment
-from selsearch_cli.search.starting_regions import describe
 from selsearch_cli.search.trees import Size, Tree, trees_of
-from selsearch_cli.search.workspace import borrowed_workspace
-
-# What strategies have in common if they share a pixel graph, and if they share starting regions.
-_GRAPH_FIELDS = ("scale", "colour_space", "sigma", "neighbours")
-graph_of = attrgetter(*_GRAPH_FIELDS)
-segmentation_of = attrgetter(*_GRAPH_FIELDS, "k", "min_region")
-
-Timer = Callable[[Hashable], AbstractContextManager[object]]
 
 
 class Forest(NamedTuple):
@@ -45,103 +39,74 @@ class Forest(NamedTuple):
     is_tile: bool = False
 
 
-class _Segmentation(NamedTuple):
-    """A segmentation's place in `Forest.labels`, and the strategies that start from it."""
+class _Task(NamedTuple):
+    """Some segmentations of one pixel graph, from place `first` of `Forest.labels` on.
 
-    number: int
+    `flat` has a list for each of them, which says whether each of its strategies is flat.
+    """
+
+    first: int
     strategies: list[Strategy]
-
-
-def stages_of(strategy: Strategy) -> list[Hashable]:
-    """A key for each stage of work that a strategy needs. Equal keys are done once per image."""
-    graph, segmentation = graph_of(strategy), segmentation_of(strategy)
-    counting = [("bins", graph), ("histograms", segmentation)] * _needs_histograms([strategy])
-    return [strategy.scale, graph, segmentation, strategy, *counting]
+    plan: Plan
+    flat: list[list[bool]]
 
 
 def grow_forest(
     rgb: Array,
     full_size: Size,
-    strategies: Sequence[Strategy],
+    strategies: tuple[Strategy, ...],
     threads: int = 1,
-    timed: Timer = nullcontext,
+    spent: Spent | None = None,
     unit_area: int | None = None,
     working_size: Size | None = None,
 ) -> Forest:
     """Search an image that stands for one of `full_size`, with sorted `strategies`.
 
-    Each stage runs inside `timed(key)`, with its key from `stages_of`. `group` explains
-    `unit_area`. The strategies' scales are shares of `working_size`, by default that of `rgb`.
+    Each stage adds its time to `spent`. `group` explains `unit_area`. The strategies' scales are
+    shares of `working_size`, by default that of `rgb`.
     """
-    pyramid, scaled = ImagePyramid(rgb), {}
+    pyramid = ImagePyramid(rgb)
     width, height = working_size or pyramid.size
-    for scale in dict.fromkeys(strategy.scale for strategy in strategies):
-        with timed(scale):
-            scaled[scale] = pyramid.resized(scaled_size(width, height, scale))
 
-    def grow(task: list[_Segmentation]) -> list[tuple[Array, list[Tree]]]:
-        return list(_grow(scaled[task[0].strategies[0].scale], full_size, task, timed, unit_area))
+    def scaled(scale: float) -> Array:
+        started = 0 if spent is None else time.thread_time_ns()
+        image = pyramid.resized(scaled_size(width, height, scale))
+        if spent is not None:
+            spent[Stage.SCALING, scale] += time.thread_time_ns() - started
+        return image
 
-    tasks = list(_tasks(strategies, threads))
-    if threads > 1 and len(tasks) > 1:
-        # A pool for each call: one that was kept would be dead in a forked child.
-        with ThreadPoolExecutor(threads) as pool:
-            results = list(pool.map(grow, tasks[::-1]))[::-1]  # the largest scale starts first
-    else:
-        results = list(map(grow, tasks))
-    grown = [segmentation for result in results for segmentation in result]
+    def grow(task: _Task) -> list[tuple[Array, list[Tree]]]:
+        image = scaled(task.strategies[0].scale)
+        found, grown = (
+            search_graph(image, task.strategies, task.plan, full_size, unit_area, spent),
+            [],
+        )
+        for i, (labels, merges, arrays) in enumerate(found):
+            number, flat = task.first + i, task.flat[i]
+            hierarchies = [Hierarchy(number, merges[row], flat[row]) for row in range(len(flat))]
+            grown.append((labels, trees_of(hierarchies, arrays)))
+        return grown
+
+    grown = [one for some in thread_map(grow, _tasks(strategies, threads), threads) for one in some]
     trees = [tree for _, trees in grown for tree in trees]
-    return Forest(rgb, full_size, [labels for labels, _ in grown], trees, scaled[max(scaled)])
+    finest = scaled(strategies[-1].scale)
+    return Forest(rgb, full_size, [labels for labels, _ in grown], trees, finest)
 
 
-def _grow(
-    rgb: Array, full_size: Size, task: list[_Segmentation], timed: Timer, unit_area: int | None
-) -> Iterator[tuple[Array, list[Tree]]]:
-    """The labels and the trees of each of some segmentations of one pixel graph."""
-    with borrowed_workspace() as workspace:
-        first = task[0].strategies[0]
-        with timed(graph_of(first)):
-            planes = convert(rgb, first.colour_space, workspace)
-            smoothed = smooth(planes, first.sigma, workspace)
-            edges = sorted_edges(smoothed, first.neighbours, first.k, workspace)
-        if any(_needs_histograms(segmentation.strategies) for segmentation in task):
-            with timed(("bins", graph_of(first))):
-                textured = any("T" in one.similarity for _, sharing in task for one in sharing)
-                bins = pixel_bins(planes, smoothed if textured else None, workspace)
-        for number, strategies in task:
-            first, counted, trees = strategies[0], NO_HISTOGRAMS, []
-            with timed(segmentation_of(first)):
-                regions = describe(*segment(edges, first.k, first.min_region, workspace), workspace)
-            if _needs_histograms(strategies):
-                with timed(("histograms", segmentation_of(first))):
-                    counted = histograms(regions, bins, workspace)
-            # One call does all of them, unless each is to be timed.
-            for batch in [strategies] if timed is nullcontext else [[one] for one in strategies]:
-                with timed(batch[0]):
-                    # A flat strategy still needs some tree for its root.
-                    similarities = tuple(one.similarity.replace(FLAT, "S") for one in batch)
-                    merges = group(regions, counted, similarities, unit_area)
-                    hierarchies = [
-                        Hierarchy(number, merges[i], one.similarity == FLAT)
-                        for i, one in enumerate(batch)
-                    ]
-                    trees += trees_of(hierarchies, regions, full_size)
-            yield regions.labels, trees
-
-
-def _needs_histograms(strategies: Sequence[Strategy]) -> bool:
-    return any("C" in one.similarity or "T" in one.similarity for one in strategies)
-
-
-def _tasks(strategies: Sequence[Strategy], threads: int) -> Iterator[list[_Segmentation]]:
+@lru_cache(32)
+def _tasks(strategies: tuple[Strategy, ...], threads: int) -> list[_Task]:
     """A task for each graph. Spare threads split one, each building the graph rather than wait."""
-    segmentations = [
-        _Segmentation(number, list(sharing))
-        for number, (_, sharing) in enumerate(groupby(strategies, segmentation_of))
+    graphs = [
+        [list(sharing) for _, sharing in groupby(of_graph, segmentation_of)]
+        for _, of_graph in groupby(strategies, graph_of)
     ]
-    by_graph = groupby(segmentations, lambda segmentation: graph_of(segmentation.strategies[0]))
-    graphs = [list(task) for _, task in by_graph]
-    n_pieces = math.ceil(threads / len(graphs))
-    for task in graphs:
-        length = math.ceil(len(task) / n_pieces)
-        yield from (task[start : start + length] for start in range(0, len(task), length))
+    tasks, first = [], 0
+    for segmentations in graphs:
+        length = math.ceil(len(segmentations) / math.ceil(threads / len(graphs)))
+        for start in range(0, len(segmentations), length):
+            piece = segmentations[start : start + length]
+            own = [strategy for sharing in piece for strategy in sharing]
+            flat = [[one.similarity == FLAT for one in sharing] for sharing in piece]
+            tasks.append(_Task(first, own, plan_of(own), flat))
+            first += len(piece)
+    return tasks

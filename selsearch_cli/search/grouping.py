@@ -14,18 +14,19 @@ Waking therefore has a budget, far above what photos need. Past it, a hub takes 
 neighbour if that is within a tolerance of the ceiling.
 """
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli._support.jit import kernel, step
+from selsearch_cli._support.jit import stage, step
 from selsearch_cli._support.lowlevel import choose, hashed, offset, raw, record, wide
+from selsearch_cli._support.workspace import Workspace, mark, release, take
 from selsearch_cli.config import MEASURES
 from selsearch_cli.search.histograms import TOTAL, Histograms
 from selsearch_cli.search.starting_regions import StartingRegions
 
+COLOUR, TEXTURE, _SIZE, _FILL = map(MEASURES.index, "CTSF")
 _ONE = 1 << 30  # a similarity of 1 as a whole number: finer than a pixel of the largest image
 # A key is a similarity above a node. The node is inverted, so that the lower one wins a tie.
 _NODE_BITS = 31
@@ -64,58 +65,37 @@ class _Measure(NamedTuple):
     per_count: float
 
 
+def measures_of(similarity: str) -> Array:
+    """A bool for each of `MEASURES`: whether the similarity has it."""
+    return np.array([letter in similarity for letter in MEASURES])
+
+
+@stage
 def group(
-    regions: StartingRegions,
-    histograms: Histograms,
-    similarities: tuple[str, ...],
-    unit_area: int | None = None,
-) -> Array:
-    """(similarities, n - 1, 2) int32 merges. `histograms` may be empty if none needs them.
+    workspace: Workspace, regions: StartingRegions, pairs: Array, counted: Histograms,
+    measures: Array, unit_area: int, merges: Array,
+) -> None:  # fmt: skip
+    """Fill (n - 1, 2) int32 `merges`, by the similarity that has these `measures`.
 
     Size and fill are measured against `unit_area` pixels, which in the paper is the image's area.
     """
-    unit_area = unit_area or regions.labels.size
+    sizes, boxes, histograms = regions.sizes, regions.boxes, counted.rows
     widest = max(unit_area, regions.labels.size)  # All terms shrink alike, to stay within a key.
-    n_regions = len(regions.sizes)
-    merges = np.empty((len(similarities), n_regions - 1, 2), np.int32)
-    nodes, links = np.empty(2 * n_regions - 1, _NODE), np.empty(1 + 2 * len(regions.pairs), _LINK)
-    _group(
-        regions.sizes, regions.boxes, regions.pairs, *histograms, _terms(similarities),
-        _ONE / widest, _ONE / TOTAL * unit_area / widest,
-        nodes, links, np.empty(2 * n_regions, np.int64), merges,
-    )  # fmt: skip
-    return merges
-
-
-@lru_cache(256)
-def _terms(similarities: tuple[str, ...]) -> Array:
-    return np.array([[letter in one for letter in MEASURES] for one in similarities], np.int64)
-
-
-@kernel
-def _group(
-    sizes: Array, boxes: Array, pairs: Array, histograms: Array, n_colour_columns: int,
-    terms: Array, per_pixel: float, per_count: float,
-    nodes: Array, links: Array, tournament: Array, merges: Array,
-) -> None:  # fmt: skip
-    for i in range(len(terms)):
-        colour, texture, size, fill = terms[i, 0], terms[i, 1], terms[i, 2], terms[i, 3]
-        first = 0 if colour else n_colour_columns
-        end = histograms.shape[1] if texture else n_colour_columns
-        # Size is 1 − sizes / image, and fill is 1 − (box − sizes) / image.
-        measure = _Measure(first, end, size - fill, fill, per_pixel, per_count)
-        _group_by(measure, sizes, boxes, pairs, histograms, nodes, links, tournament, merges[i])
-
-
-@step
-def _group_by(
-    measure: _Measure, sizes: Array, boxes: Array, pairs: Array, histograms: Array,
-    node_array: Array, link_array: Array, tournament_array: Array, merges: Array,
-) -> None:  # fmt: skip
-    nodes, links, tournament = raw(node_array), offset(raw(link_array), 1), raw(tournament_array)
+    # Size is 1 − sizes / image, and fill is 1 − (box − sizes) / image.
+    measure = _Measure(
+        0 if measures[COLOUR] else counted.n_colour_columns,
+        histograms.shape[1] if measures[TEXTURE] else counted.n_colour_columns,
+        wide(measures[_SIZE]) - wide(measures[_FILL]),
+        wide(measures[_FILL]),
+        _ONE / widest,
+        _ONE / TOTAL * unit_area / widest,
+    )
+    n_leaves, top = len(sizes), mark(workspace)
+    nodes = raw(take(workspace, _NODE, 2 * n_leaves - 1))
+    links = offset(raw(take(workspace, _LINK, 1 + 2 * len(pairs))), 1)
     record(links, _SPARES).next = _END
-    n_leaves = len(sizes)
-    for seat in range(len(tournament_array)):
+    tournament = raw(take(workspace, np.int64, 2 * n_leaves))
+    for seat in range(2 * n_leaves):
         tournament[seat] = _NO_PAIR
     for leaf in range(n_leaves):
         _plant(record(nodes, leaf), leaf, n_leaves, sizes[leaf], offset(raw(boxes), 4 * leaf))
@@ -162,6 +142,7 @@ def _group_by(
             phase = (hashed(round_number) & _NODE_MASK) * (tolerance > 0)
             _put_to_sleep(nodes, links, region, phase)
         _enter(tournament, nodes, changed, best)
+    release(workspace, top)
 
 
 @step

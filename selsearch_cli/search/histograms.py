@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli._support.jit import kernel, step
+from selsearch_cli._support.jit import stage, step
 from selsearch_cli._support.lanes import LANES, compress, differ, first_lanes
 from selsearch_cli._support.lowlevel import offset, raw
+from selsearch_cli._support.workspace import Workspace, take
 from selsearch_cli.search.starting_regions import StartingRegions
-from selsearch_cli.search.workspace import Workspace
 
 TOTAL = 1 << 24
 _COLUMN_STEP = 16  # colour and texture columns are each padded to whole vectors
@@ -52,44 +52,50 @@ class Histograms(NamedTuple):
     n_colour_columns: int
 
 
-NO_HISTOGRAMS = Histograms(np.empty((0, 0), np.int32), 0)
-
-
-def pixel_bins(planes: Array, smoothed: Array | None, workspace: Workspace) -> PixelBins:
-    """From (channels, h, w) uint8 planes and their smoothed copies, or None for no texture."""
-    colour = workspace.take("colour bins", np.uint8, *planes.shape)
-    n_colour_columns = _padded(_colour_columns(planes, colour))
-    pixels = workspace.take("textured pixels", np.int32, planes.size + LANES)
-    bins = workspace.take("textured bins", np.int32, planes.size + LANES)
-    starts = np.zeros(len(planes) + 1, np.int64)
-    columns = np.zeros((len(planes), _AXES, _AXIS_BINS), np.uint8)
-    n_columns = n_colour_columns
-    if smoothed is not None:
-        window = workspace.take("texture window", np.float32, 3, planes.shape[2] + LANES + 2)
-        row = workspace.take("texture row", np.int32, planes.shape[2] + LANES)
-        n_columns += _padded(_texture_bins(smoothed, window, row, pixels, bins, starts, columns))
+@stage
+def pixel_bins(
+    workspace: Workspace, planes: Array, smoothed: Array, coloured: bool, textured: bool
+) -> PixelBins:
+    """From (channels, h, w) uint8 planes and their smoothed copies, for either kind or both."""
+    n_channels, height, width = planes.shape
+    colour = take(workspace, np.uint8, n_channels * coloured, height, width)
+    n_colour_columns = n_columns = _padded(_colour_columns(planes, colour))
+    pixels = take(workspace, np.int32, planes.size * textured + LANES)
+    bins = take(workspace, np.int32, planes.size * textured + LANES)
+    starts = take(workspace, np.int64, n_channels + 1)
+    columns = take(workspace, np.uint8, n_channels, _AXES, _AXIS_BINS)
+    if textured:
+        n_columns += _padded(_texture_bins(workspace, smoothed, pixels, bins, starts, columns))
     return PixelBins(colour, pixels, bins, starts, columns, n_colour_columns, n_columns)
 
 
-def histograms(regions: StartingRegions, bins: PixelBins, workspace: Workspace) -> Histograms:
-    n_regions = len(regions.sizes)
-    rows = workspace.take("histograms", np.int32, n_regions + n_regions // 2, bins.n_columns)
-    _count(
-        regions.labels, n_regions, bins.colour, bins.textured_pixels, bins.textured_bins,
-        bins.textured_starts, bins.texture_columns, bins.n_colour_columns, rows,
-    )  # fmt: skip
-    _normalise(regions.sizes, bins.texture_columns, bins.n_colour_columns, rows)
-    return Histograms(rows, bins.n_colour_columns)
+@stage
+def histograms(
+    workspace: Workspace, regions: StartingRegions, bins: PixelBins, coloured: bool, textured: bool
+) -> Histograms:
+    """The histograms of either kind or both. `bins` must have those kinds."""
+    n_regions, n_colour_columns = len(regions.sizes), bins.n_colour_columns * coloured
+    n_columns = n_colour_columns + (bins.n_columns - bins.n_colour_columns) * textured
+    rows = take(workspace, np.int32, n_regions + n_regions // 2, n_columns)
+    for i in range(n_regions * n_columns):
+        raw(rows)[i] = 0
+    if coloured:
+        _count_colours(regions.labels, bins.colour, rows)
+    if textured:
+        _count_textures(regions.labels, bins, n_colour_columns, rows)
+    _normalise(regions.sizes, bins.texture_columns, n_colour_columns, rows)
+    return Histograms(rows, n_colour_columns)
 
 
+@step
 def _padded(n_columns: int) -> int:
     return -(-n_columns // _COLUMN_STEP) * _COLUMN_STEP
 
 
-@kernel
+@stage
 def _colour_columns(planes: Array, columns: Array) -> int:
     n_columns = 0
-    for channel in range(len(planes)):
+    for channel in range(len(columns)):
         plane, result = raw(planes[channel]), raw(columns[channel])
         darkest, brightest = np.uint8(255), np.uint8(0)
         for i in range(planes[0].size):
@@ -101,15 +107,19 @@ def _colour_columns(planes: Array, columns: Array) -> int:
     return n_columns
 
 
-@kernel
+@stage
 def _texture_bins(
-    smoothed: Array, window: Array, row_array: Array, pixel_array: Array, bin_array: Array,
+    workspace: Workspace, smoothed: Array, pixel_array: Array, bin_array: Array,
     starts: Array, columns: Array,
 ) -> int:  # fmt: skip
-    """`window` holds three rows of a channel at a time, with the border repeated."""
     n_channels, height, width = smoothed.shape
-    row, pixels, bins = raw(row_array), raw(pixel_array), raw(bin_array)
-    n_listed = n_columns = 0
+    row, pixels, bins = (
+        raw(take(workspace, np.int32, width + LANES)),
+        raw(pixel_array),
+        raw(bin_array),
+    )
+    window = take(workspace, np.float32, 3, width + LANES + 2)  # rows with the border repeated
+    n_listed = n_columns = starts[0] = 0
     for channel in range(n_channels):
         above, level, below = raw(window[0]), raw(window[1]), raw(window[2])
         for y in range(-2, height):
@@ -139,9 +149,9 @@ def _texture_bins(
                     used | np.uint32(1) << (np.uint32(bins[i]) >> shift & np.uint32(31))
                 )
             for i in range(_AXIS_BINS):
-                if used >> np.uint32(i) & np.uint32(1):
-                    columns[channel, axis, i] = n_columns
-                    n_columns += 1
+                is_used = int(used >> np.uint32(i) & np.uint32(1))
+                columns[channel, axis, i] = n_columns * is_used
+                n_columns += is_used
     return n_columns
 
 
@@ -174,30 +184,30 @@ def _signed_bin(derivative: Any) -> Any:
     return np.uint32(2 * level + ((derivative < 0) & (level > 0)))
 
 
-@kernel
-def _count(
-    labels: Array, n_regions: int, colour: Array, pixels: Array, bins: Array, starts: Array,
-    texture_columns: Array, n_colour_columns: int, rows: Array,
-) -> None:  # fmt: skip
+@stage
+def _count_colours(labels: Array, colour: Array, rows: Array) -> None:
     label_of, counts, n_columns = raw(labels), raw(rows), rows.shape[1]
-    for i in range(n_regions * n_columns):
-        counts[i] = 0
     if len(colour) == 3:  # a constant number of channels lets the loop unroll
-        _count_colours(label_of, labels.size, raw(colour), 3, counts, n_columns)
+        _count_channels(label_of, labels.size, raw(colour), 3, counts, n_columns)
     else:
         for channel in range(len(colour)):
-            _count_colours(label_of, labels.size, raw(colour[channel]), 1, counts, n_columns)
-    for channel in range(len(colour)):
-        column_of = raw(texture_columns[channel])
+            _count_channels(label_of, labels.size, raw(colour[channel]), 1, counts, n_columns)
+
+
+@stage
+def _count_textures(labels: Array, bins: PixelBins, first_column: int, rows: Array) -> None:
+    label_of, counts, n_columns = raw(labels), offset(raw(rows), first_column), rows.shape[1]
+    pixels, fours, starts = raw(bins.textured_pixels), raw(bins.textured_bins), bins.textured_starts
+    for channel in range(len(starts) - 1):
+        column_of = raw(bins.texture_columns[channel])
         for i in range(starts[channel], starts[channel + 1]):
-            row = offset(counts, label_of[raw(pixels)[i]] * n_columns + n_colour_columns)
-            four = raw(bins)[i]
+            row, four = offset(counts, label_of[pixels[i]] * n_columns), fours[i]
             for axis in range(_AXES):
                 row[column_of[axis * _AXIS_BINS + (four >> 8 * axis & 255)]] += 1
 
 
 @step
-def _count_colours(
+def _count_channels(
     labels: Any, n_pixels: int, colour: Any, n_channels: int, counts: Any, n_columns: int
 ) -> None:
     for pixel in range(n_pixels):
@@ -206,7 +216,7 @@ def _count_colours(
             row[colour[channel * n_pixels + pixel]] += 1
 
 
-@kernel
+@stage
 def _normalise(sizes: Array, columns: Array, n_colour_columns: int, rows: Array) -> None:
     n_channels, n_texture_columns = len(columns), rows.shape[1] - n_colour_columns
     for region in range(len(sizes)):

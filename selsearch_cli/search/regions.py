@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -122,9 +122,9 @@ def working_index(full: int, working: int) -> Array:
     return (2 * np.arange(full) + 1) * working // (2 * full)
 
 
-def first_full_pixel(index: Array, full: int | Array, working: int | Array) -> Array:
+def first_full_pixel(index: Any, full: Any, working: Any) -> Any:
     """int32: the first full-size pixel whose `working_index` is at least `index`."""
-    return ((2 * full * index + working - 1) // (2 * working)).astype(np.int32)
+    return np.int32((2 * full * index + working - 1) // (2 * working))
 
 
 def full_edges(full: int, working: int) -> Array:

@@ -14,39 +14,48 @@ from typing import Any
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli._support.jit import kernel, step
+from selsearch_cli._support.jit import stage, step
 from selsearch_cli._support.lanes import LANES, below, compress, differ, first_lanes
 from selsearch_cli._support.lowlevel import choose, offset, raw, wide
-from selsearch_cli.search.edges import STEPS_PER_LEVEL, Edges, ends_of
-from selsearch_cli.search.workspace import Workspace
+from selsearch_cli._support.workspace import Workspace, mark, release, take
+from selsearch_cli.search.edges import Edges, ends_of
 
 _BLOCK = 128  # edges looked up at a time
-_ROW = _BLOCK + LANES
-_N_ROWS = 6
 
 
-def segment(edges: Edges, k: float, min_region: int, workspace: Workspace) -> tuple[Array, int]:
-    """An (h, w) int32 map of regions numbered in no special order, and their number."""
-    n_pixels = edges.shape[0] * edges.shape[1]
+@stage
+def segment(
+    workspace: Workspace, edges: Edges, tolerance: int, min_region: int
+) -> tuple[Array, int]:
+    """An (h, w) int32 map of regions numbered in no special order, and their number.
+
+    `tolerance` is the paper's k, in steps of weight.
+    """
+    height, width = edges.shape
+    n_pixels = height * width
     first_pixel = n_pixels + n_pixels // 2 + 1
-    parents = workspace.take("parents", np.int32, first_pixel + n_pixels)
+    cells = take(workspace, np.int32, height, width)
+    top = mark(workspace)
+    parents = take(workspace, np.int32, first_pixel + n_pixels)
     # Each component's size and heaviest edge. The last row serves all lone pixels.
-    measures = workspace.take("measures", np.int32, first_pixel + 1, 2)
-    refused = workspace.take("refused", np.int32, 2, len(edges.codes) + LANES)
-    block = workspace.take("block", np.int32, _N_ROWS, _ROW)
+    measures = take(workspace, np.int32, first_pixel + 1, 2)
+    refused = take(workspace, np.int32, 2, edges.n_edges + LANES)
     n_closed, end_of_open, n_refused = _merge_similar(
-        edges.codes, edges.weights, edges.shape[1], int(k * STEPS_PER_LEVEL),
-        parents, measures, refused, block,
-    )  # fmt: skip
-    _merge_small(refused, n_refused, min_region, parents, measures, block)
-    n_regions = _label(parents, (0, n_pixels, first_pixel), (n_closed, end_of_open, len(parents)))
-    return parents[first_pixel:].reshape(edges.shape), n_regions
+        workspace, edges, tolerance, parents, measures, refused
+    )
+    _merge_small(workspace, refused, n_refused, min_region, parents, measures)
+    labels = raw(parents)
+    n_regions = _label(labels, wide(0), n_closed, labels, wide(0))
+    n_regions = _label(labels, n_pixels, end_of_open, offset(labels, n_pixels), n_regions)
+    n_regions = _label(labels, first_pixel, len(parents), raw(cells), n_regions)
+    release(workspace, top)
+    return cells, n_regions
 
 
-@kernel
+@stage
 def _merge_similar(
-    codes: Array, weights: Array, width: int, tolerance: int,
-    parent_array: Array, measure_array: Array, refused: Array, block: Array,
+    workspace: Workspace, edges: Edges, tolerance: int,
+    parent_array: Array, measure_array: Array, refused: Array,
 ) -> tuple[int, int, int]:  # fmt: skip
     """Merge along each edge that both ends accept, and list the ends of the others in `refused`.
 
@@ -58,11 +67,12 @@ def _merge_similar(
     for pixel in range(first_pixel, len(parent_array)):
         parents[pixel] = pixel
     measures[2 * first_pixel], measures[2 * first_pixel + 1] = 1, 0
-    firsts, seconds, refusals = raw(block[0]), raw(block[1]), raw(block[2])
-    open_firsts, open_seconds, places = raw(block[3]), raw(block[4]), raw(block[5])
+    codes, weights, width = edges.codes, edges.weights, edges.shape[1]
+    firsts, seconds, refusals = _row(workspace), _row(workspace), _row(workspace)
+    open_firsts, open_seconds, places = _row(workspace), _row(workspace), _row(workspace)
     next_closed, next_open, n_refused = 0, first_open, 0
-    for start in range(0, len(codes), _BLOCK):
-        n_edges, n_open = min(_BLOCK, len(codes) - start), 0
+    for start in range(0, edges.n_edges, _BLOCK):
+        n_edges, n_open = min(_BLOCK, edges.n_edges - start), 0
         for i in range(n_edges):
             first, second = ends_of(raw(codes)[start + i], np.int32(width))
             firsts[i], seconds[i] = first_pixel + first, first_pixel + second
@@ -104,14 +114,14 @@ def _merge_similar(
     return next_closed, next_open, n_refused
 
 
-@kernel
+@stage
 def _merge_small(
-    refused: Array, n_refused: int, min_region: int,
-    parent_array: Array, measure_array: Array, block: Array,
+    workspace: Workspace, refused: Array, n_refused: int, min_region: int,
+    parent_array: Array, measure_array: Array,
 ) -> None:  # fmt: skip
     """Merge along each refused edge, lightest first, that has a region under `min_region`."""
     parents, measures, first_pixel = raw(parent_array), raw(measure_array), len(measure_array) - 1
-    sizes, places = raw(block[0]), raw(block[1])
+    sizes, places = _row(workspace), _row(workspace)
     for start in range(0, n_refused, _BLOCK):
         n_edges, n_small = min(_BLOCK, n_refused - start), 0
         firsts = offset(raw(refused), start)
@@ -137,18 +147,21 @@ def _merge_small(
             measures[2 * root] += choose(merges, choose(a < b, size_b, size_a), 0)
 
 
-@kernel
-def _label(parent_array: Array, starts: tuple[int, ...], ends: tuple[int, ...]) -> int:
-    """Replace the parents in these ranges by the numbers of their components, and count those."""
-    parents, n_regions = raw(parent_array), 0
-    for i in range(len(starts)):
-        for node in range(starts[i], ends[i]):
-            if parents[node] == node:
-                parents[node] = n_regions
-                n_regions += 1
-            else:
-                parents[node] = parents[parents[node]]
+@step
+def _label(parents: Any, first: int, end: int, labels: Any, n_regions: int) -> int:
+    """Number the components of a range of nodes. Lower nodes hold their numbers in `parents`."""
+    for node in range(first, end):
+        if parents[node] == node:
+            labels[node - first] = n_regions
+            n_regions += 1
+        else:
+            labels[node - first] = parents[parents[node]]
     return n_regions
+
+
+@step
+def _row(workspace: Workspace) -> Any:
+    return raw(take(workspace, np.int32, _BLOCK + LANES))
 
 
 @step

@@ -7,7 +7,6 @@ fits in the margin. So each place has one owner per level, and no box is cut by 
 
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise, product
@@ -17,7 +16,8 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.config import Config
-from selsearch_cli.search.forest import Forest, Timer, grow_forest
+from selsearch_cli.search.forest import Forest, grow_forest
+from selsearch_cli.search.graph_search import Spent
 from selsearch_cli.search.pyramid import ImagePyramid
 from selsearch_cli.search.regions import Window
 from selsearch_cli.search.scaling import scaled_size, working_size
@@ -114,7 +114,7 @@ def least_scale(config: Config, width: int, height: int) -> float:
     return min(max(scale, _LEAST_LONG_SIDE / max(width, height)), 1)
 
 
-def grow_tile(rgb: Array, tile: Tile, threads: int = 1, timed: Timer = nullcontext) -> Forest:
+def grow_tile(rgb: Array, tile: Tile, threads: int = 1, spent: Spent | None = None) -> Forest:
     """The hierarchies of a tile, with boxes in the tile's own full-size pixels.
 
     `rgb` is the whole image, at any size from its `least_scale` up.
@@ -124,7 +124,7 @@ def grow_tile(rgb: Array, tile: Tile, threads: int = 1, timed: Timer = nullconte
         full_size=tile.full_size,
         strategies=tile.config.hierarchies,
         threads=threads,
-        timed=timed,
+        spent=spent,
     )
     height, width = rgb.shape[:2]
     if tile.core is None:

@@ -1,9 +1,6 @@
 """Runs each candidate strategy once on each image, and notes what it finds and what it costs."""
 
-import time
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +14,8 @@ from selsearch_cli.boxes import overlaps
 from selsearch_cli.config import Config, Strategy
 from selsearch_cli.evaluation.trial import robust_mean
 from selsearch_cli.ranking.candidates import gather
-from selsearch_cli.search.forest import Forest, stages_of
+from selsearch_cli.search.forest import Forest
+from selsearch_cli.search.graph_search import Spent, stages_of
 from selsearch_cli.search.tiles import Tile, area_in_photos, grow_tile, plan_tiles
 from selsearch_cli.sources.mapping import ImageMapper
 
@@ -48,7 +46,7 @@ class _Measured(NamedTuple):
     """One image's part. `proposes` may cover only some tiles; `n_proposed` counts all entries."""
 
     best: Array
-    seconds: dict[Hashable, float]
+    spent: Spent
     proposes: sparse.csr_array
     n_proposed: int
     n_photos: float
@@ -71,7 +69,7 @@ def measure_strategies(
     for example, measured in mapper.map(measure, examples, "Trying strategies", prepare=prepare):
         classes += example.objects.classes
         best.append(measured.best)
-        seconds.append([measured.seconds[stage] for stage in stages])
+        seconds.append([measured.spent[stage] / 1e9 for stage in stages])
         n_proposed.append(measured.n_proposed)
         n_photos.append(measured.n_photos)
         if len(proposes) < COUNTED_IMAGES and sum(one.nnz for one in proposes) < _COUNTED_ENTRIES:
@@ -92,19 +90,12 @@ def measure_strategies(
 def _measure_image(grid: Config, example: Example) -> _Measured:
     image, objects = example.decoded(**decoding_for(grid)), example.objects.boxes
     width, height = image.size
-    spent: dict[Hashable, float] = defaultdict(float)
-
-    @contextmanager
-    def timed(stage: Hashable) -> Iterator[None]:
-        started = time.thread_time()
-        yield
-        spent[stage] += time.thread_time() - started
-
+    spent = Spent()
     best = np.zeros((len(grid.hierarchies), len(objects)), np.float32)
     n_proposed, counted = 0, []
     # Without an object size, the strategies are those of the first tile, the whole image.
     for tile in plan_tiles(width, height, grid)[: None if grid.object_size else 1]:
-        boxes, proposes = _proposals(grow_tile(image.pixels, tile, timed=timed), tile)
+        boxes, proposes = _proposals(grow_tile(image.pixels, tile, spent=spent), tile)
         has_boxes = np.diff(proposes.indptr) > 0
         for column in np.flatnonzero(overlaps(np.array(tile.window), objects)[0]):
             by_entry = overlaps(objects[column], boxes)[0].take(proposes.indices)

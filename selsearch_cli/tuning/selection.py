@@ -13,7 +13,7 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.evaluation.metrics import AR_THRESHOLDS
-from selsearch_cli.search.forest import segmentation_of
+from selsearch_cli.search.graph_search import segmentation_of
 from selsearch_cli.tuning.measurements import Measurements
 
 # Cheap strategies win the first picks, and later ones make many of them needless. So the choice

@@ -25,7 +25,7 @@ from selsearch_cli.config import (
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.evaluation.trial import comparison, try_config
 from selsearch_cli.parallel.outcome import Outcome
-from selsearch_cli.search.forest import segmentation_of
+from selsearch_cli.search.graph_search import segmentation_of
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.mapping import ImageMapper
 from selsearch_cli.tuning.measurements import Measurements, measure_strategies

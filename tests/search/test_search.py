@@ -1,6 +1,8 @@
 """Properties of `propose`."""
 
 import multiprocessing
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,8 +14,10 @@ from plain_masks import leaves_under
 from scenes import one_group, scene
 
 from selsearch_cli import SelsearchError, load_config, propose
+from selsearch_cli._support import workspace
 from selsearch_cli.config import RANKS
-from selsearch_cli.search import forest
+from selsearch_cli.search import graph_search
+from selsearch_cli.search.forest import grow_forest
 from selsearch_cli.search.scaling import working_size
 
 PRESETS = ["single", "fast", "quality", "turbo", "balanced"]
@@ -88,20 +92,22 @@ def test_strategies_give_together_what_they_give_alone():
     assert set(map(tuple, together.boxes.tolist())) == alone
 
 
-def test_work_is_shared(monkeypatch):
-    calls = dict.fromkeys(["sorted_edges", "pixel_bins", "segment", "histograms", "group"], 0)
+def test_work_is_shared_and_each_stage_is_timed_once():
+    strategies, spent = load_config("quality").hierarchies, graph_search.Spent()
+    started = time.thread_time_ns()
+    grow_forest(PHOTO, (160, 120), strategies, spent=spent)
+    assert spent.total() < time.thread_time_ns() - started
+    assert set(+spent) == {key for one in strategies for key in graph_search.stages_of(one)}
+    counts = Counter(stage for stage, _ in spent)
+    assert [counts[stage] for stage in graph_search.Stage] == [1, 5, 5, 5, 20, 20, 20, 80]
 
-    def counting(name, function):
-        def count(*arguments):
-            calls[name] += 1
-            return function(*arguments)
 
-        return count
-
-    for name in calls:
-        monkeypatch.setattr(forest, name, counting(name, getattr(forest, name)))
-    propose(PHOTO, "quality")
-    assert list(calls.values()) == [5, 5, 20, 20, 20]
+def test_a_search_that_outgrows_its_workspace_starts_again(monkeypatch):
+    expected = propose(PHOTO, "fast")
+    monkeypatch.setattr(workspace, "_idle", [])
+    monkeypatch.setattr(graph_search, "_BYTES_PER_PIXEL", 0)
+    monkeypatch.setattr(graph_search, "_BYTES_PER_GRAPH", 0)
+    assert same(propose(PHOTO, "fast"), expected)
 
 
 def test_the_papers_order_is_random_times_position():

@@ -2,6 +2,7 @@
 
 import colorsys
 import itertools
+from functools import cache
 
 import numpy as np
 import oracles
@@ -10,15 +11,11 @@ from scenes import one_group, scene
 from scipy import ndimage
 
 from selsearch_cli import propose
+from selsearch_cli._support.jit import kernel
+from selsearch_cli._support.workspace import new_workspace
 from selsearch_cli.boxes import overlaps, suppress
 from selsearch_cli.config import COLOUR_SPACES
-from selsearch_cli.search import histograms
-from selsearch_cli.search.colour import convert, smooth
-from selsearch_cli.search.edges import sorted_edges
-from selsearch_cli.search.grouping import group
-from selsearch_cli.search.segmentation import segment
-from selsearch_cli.search.starting_regions import describe
-from selsearch_cli.search.workspace import Workspace
+from selsearch_cli.search import colour, edges, grouping, histograms, segmentation, starting_regions
 
 SIMILARITIES = ["".join(c) for n in range(1, 5) for c in itertools.combinations("CTSF", n)]
 HAND_MADE = {
@@ -31,8 +28,34 @@ HAND_MADE = {
 }
 
 
+WORKSPACE = new_workspace(64 << 20)
+
+
+@pytest.fixture(autouse=True)
+def empty_workspace():
+    WORKSPACE[0] = 64
+
+
+@cache
+def compiled(stage):
+    return kernel(stage.py_func)
+
+
+def run(stage, *arguments):
+    """One stage on its own. What it returns lasts until the end of the test."""
+    return compiled(stage)(WORKSPACE, *arguments)
+
+
+def convert(rgb, space):
+    return run(colour.planes_of, colour.source_pixels(rgb, space), colour.channels_of(space))
+
+
+def smooth(planes, sigma):
+    return run(colour.smooth, planes, colour.gaussian(sigma))
+
+
 def planes_of(rgb, colour_space, sigma=0.8):
-    planes = convert(rgb, colour_space, Workspace())
+    planes = convert(rgb, colour_space)
     return planes, oracles.smooth(planes, sigma)
 
 
@@ -59,16 +82,17 @@ def test_colour_spaces_follow_their_definitions():
     }
     for name, planes in expected.items():
         tolerance = 1.6 if "H" in name else 0.52  # OpenCV's hue circle has 256 steps
-        found = convert(rgb, name, Workspace())
+        found = convert(rgb, name)
         np.testing.assert_allclose(found, 255 * np.array(planes), atol=tolerance, err_msg=name)
-    lab = convert(rgb, "Lab", Workspace())
+    lab = convert(rgb, "Lab")
     assert lab[:, 0, :3].T.tolist() == [[0, 128, 128], [255, 128, 128], [136, 208, 195]]
 
 
 @pytest.mark.parametrize("sigma", [0, 0.1, 0.5, 0.8, 2, 10])
-def test_smoothing_is_exact_and_close_to_a_gaussian(sigma):
-    planes, expected = planes_of(scene(0)[0], "RGB", sigma)
-    found = smooth(planes, sigma, Workspace())
+@pytest.mark.parametrize("width", [1, 3, None])
+def test_smoothing_is_exact_and_close_to_a_gaussian(sigma, width):
+    planes, expected = planes_of(scene(0)[0][:, :width], "RGB", sigma)
+    found = smooth(planes, sigma)
     assert np.array_equal(found, expected)
     gaussian = ndimage.gaussian_filter(planes.astype(float), (0, sigma, sigma), mode="nearest")
     assert np.abs(found - gaussian).mean() < 0.1 + sigma / 10
@@ -101,8 +125,8 @@ def test_edges_that_are_left_out_matter_for_no_k(seed):
 
 def test_a_quarter_of_the_edges_or_more_are_left_out():
     smoothed = np.float32(planes_of(scene(0, 60, 80, noise=10)[0], "RGB")[1])
-    assert len(sorted_edges(smoothed, 8, 50, Workspace()).codes) < 0.75 * 4 * 59 * 79
-    assert len(sorted_edges(smoothed, 4, 50, Workspace()).codes) == 59 * 80 + 60 * 79
+    assert run(edges.sorted_edges, smoothed, 8, 50 * oracles.STEPS).n_edges < 0.75 * 4 * 59 * 79
+    assert run(edges.sorted_edges, smoothed, 4, 50 * oracles.STEPS).n_edges == 59 * 80 + 60 * 79
 
 
 @pytest.mark.parametrize("name", HAND_MADE)
@@ -125,28 +149,41 @@ def test_huge_regions_stay_apart():
     assert np.array_equal(labels_of(halves, k=1000, sigma=0), halves)
 
 
-def starting_regions(rgb, colour_space, workspace):
-    planes = convert(rgb, colour_space, workspace)
-    smoothed = smooth(planes, 0.8, workspace)
-    edges = sorted_edges(smoothed, 8, 30, workspace)
-    regions = describe(*segment(edges, 30, 8, workspace), workspace)
-    return regions, histograms.pixel_bins(planes, smoothed, workspace)
+def measure(planes, cells=None):
+    """The regions, pairs and histograms of a map of regions, or else of a segmentation."""
+    smoothed = smooth(planes, 0.8)
+    if cells is None:
+        graph = run(edges.sorted_edges, smoothed, 8, 30 * oracles.STEPS)
+        cells, _ = run(segmentation.segment, graph, 30 * oracles.STEPS, 8)
+    regions = run(starting_regions.describe, cells, int(cells.max()) + 1)
+    bins = run(histograms.pixel_bins, planes, smoothed, True, True)
+    counted = run(histograms.histograms, regions, bins, True, True)
+    return regions, run(starting_regions.neighbouring_pairs, regions), counted
+
+
+def group(regions, pairs, counted, letters):
+    merges, measures = (
+        np.empty((len(regions.sizes) - 1, 2), np.int32),
+        grouping.measures_of(letters),
+    )
+    run(grouping.group, regions, pairs, counted, measures, regions.labels.size, merges)
+    return merges
 
 
 @pytest.mark.parametrize("colour_space", COLOUR_SPACES)
 def test_sizes_boxes_neighbours_and_histograms(colour_space):
-    rgb, workspace = scene(3, 30, 40, noise=25)[0], Workspace()
-    regions, bins = starting_regions(rgb, colour_space, workspace)
+    rgb = scene(3, 30, 40, noise=25)[0]
+    regions, pairs, counted = measure(convert(rgb, colour_space))
     masks = [regions.labels == label for label in range(len(regions.sizes))]
     assert len(masks) > 5
     assert regions.sizes.tolist() == [mask.sum() for mask in masks]
     assert regions.boxes.tolist() == [oracles.box_of(mask) for mask in masks]
     all_pairs = itertools.combinations(range(len(masks)), 2)
     touching = [[a, b] for a, b in all_pairs if oracles.touch(masks[a], masks[b])]
-    assert sorted(regions.pairs.tolist()) == touching
+    assert sorted(pairs.tolist()) == touching
 
-    rows = histograms.histograms(regions, bins, workspace).rows[: len(masks)] / histograms.TOTAL
-    found = np.split(rows, [bins.n_colour_columns], axis=1)
+    rows = counted.rows[: len(masks)] / histograms.TOTAL
+    found = np.split(rows, [counted.n_colour_columns], axis=1)
     expected_bins = oracles.pixel_bins(*planes_of(rgb, colour_space))
     for ours, of_pixels, n_bins in zip(found, expected_bins, (25, 10), strict=True):
         expected = np.array([oracles.histogram(of_pixels, mask, n_bins) for mask in masks])
@@ -160,7 +197,7 @@ def test_sizes_boxes_neighbours_and_histograms(colour_space):
 
 def test_every_region_may_touch_every_other():
     cells = np.random.default_rng(0).integers(0, 60, (200, 200)).astype(np.int32)
-    assert len(describe(cells, 60, Workspace()).pairs) == 60 * 59 // 2
+    assert len(measure(np.zeros((1, 200, 200), np.uint8), cells)[1]) == 60 * 59 // 2
 
 
 @pytest.mark.parametrize(("seed", "letters"), list(enumerate(SIMILARITIES)))
@@ -188,17 +225,16 @@ def test_overlaps_and_suppression():
 @pytest.mark.parametrize("letters", ["C", "T", "F", "CF", "CTS", "CTSF"])
 def test_hubs_still_merge_the_most_similar_pair(letters):
     """Thousands of regions, some with hundreds of neighbours: too many for the pixel oracle."""
-    random, workspace = np.random.default_rng(len(letters)), Workspace()
+    random = np.random.default_rng(len(letters))
     rgb = random.integers(0, 256, (170, 170, 3), np.uint8) // 2
     rgb[:, 85:] += np.uint8([100, 0, 60])
     lines = np.arange(170) % 11 < 6
     rgb[:130][lines[:130]] = rgb[:130, lines] = 255  # a net, which starts with many neighbours
     rgb = np.vstack([rgb, random.integers(0, 256, (110, 170, 3), np.uint8)])
-    regions, bins = starting_regions(rgb, "RGB", workspace)
-    counted = histograms.histograms(regions, bins, workspace)
-    rows, merges = counted.rows, group(regions, counted, (letters,))[0]
+    regions, pairs, counted = measure(convert(rgb, "RGB"))
+    rows, merges = counted.rows[: len(regions.sizes)], group(regions, pairs, counted, letters)
 
-    is_colour = np.arange(bins.n_columns) < bins.n_colour_columns
+    is_colour = np.arange(rows.shape[1]) < counted.n_colour_columns
     shares = rows[:, np.where(is_colour, "C" in letters, "T" in letters)] / histograms.TOTAL
     shares, sizes, boxes = (
         np.resize(a, (2 * len(a), *a.shape[1:])) for a in (shares, regions.sizes, regions.boxes)
@@ -211,7 +247,7 @@ def test_hubs_still_merge_the_most_similar_pair(letters):
         lost = ("S" in letters) * both + ("F" in letters) * (sides.prod(axis=1) - both)
         return np.minimum(shares[a], shares[b]).sum(axis=1) - lost / regions.labels.size
 
-    pairs, values, most_neighbours = regions.pairs, similarities(regions.pairs), 0
+    values, most_neighbours = similarities(pairs), 0
     for new, (a, b) in enumerate(merges, len(regions.sizes)):
         assert values.max() - values[(pairs == (a, b)).all(axis=1)].item() < 1e-4
         sizes[new] = sizes[a] + sizes[b]
@@ -245,8 +281,6 @@ def test_a_hub_among_equal_dots_takes_the_best_kind_in_order(letters, greys):
 def test_texture_separates_what_colour_cannot(letters, first_pair):
     """Three panels of the same two greys: horizontal stripes, then vertical stripes twice."""
     horizontal, vertical = np.indices((32, 32)) // 4 % 2 * 100
-    planes, workspace = np.uint8([np.hstack([horizontal, vertical, vertical])]), Workspace()
-    regions = describe(np.indices((32, 96), np.int32)[1] // 32, 3, workspace)
-    bins = histograms.pixel_bins(planes, smooth(planes, 0.8, workspace), workspace)
-    counted = histograms.histograms(regions, bins, workspace)
-    assert group(regions, counted, (letters,))[0, 0].tolist() == first_pair
+    planes = np.uint8([np.hstack([horizontal, vertical, vertical])])
+    panels = measure(planes, np.indices((32, 96), np.int32)[1] // 32)
+    assert group(*panels, letters)[0].tolist() == first_pair

@@ -186,7 +186,7 @@ def test_numba_still_honours_its_private_options(cache):
     caller = kernel(lambda array: first(array))
     assert caller(np.arange(3)) == 1
     (code,) = first.inspect_llvm().values()
-    assert "alwaysinline" in code
+    assert "alwaysinline" in code and "define available_externally" in code  # so, no machine code
     assert "NRT_incref" not in code and "cpython" not in code and "cfunc" not in code
     with pytest.raises(numba.core.errors.NumbaError, match=r"(?i)NRT"):
         kernel(lambda: allocating())()

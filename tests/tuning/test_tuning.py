@@ -73,8 +73,8 @@ def test_candidates_find_what_each_strategy_finds_alone(data):
         np.testing.assert_allclose(candidates.best[row], np.concatenate(best), rtol=1e-6)
         n_boxes = candidates.proposes[[row]].nnz * candidates.box_share
         assert n_boxes == pytest.approx(np.mean(list(map(len, alone))))
-    # One scale; a graph and its bins twice; a segmentation and its histograms four times; 8 trees.
-    assert candidates.needs.shape == (8, 1 + 4 + 8 + 8)
+    # One scale, three stages for each of 2 graphs and of 4 segmentations, and 8 trees.
+    assert candidates.needs.shape == (8, 1 + 3 * 2 + 3 * 4 + 8)
     assert (candidates.milliseconds > 0).all()
 
 
