@@ -56,15 +56,15 @@ def command() -> None:
 @options.allow_failures
 @options.overwrite
 def train_command(**given: Any) -> Any:
-    """Learn a model from images that hold the object somewhere, and images that do not.
+    """Learn a model from images with the object, and images without.
 
-    The object should face one way, and fill about the same share of each image. Give a hundred
-    or more images of each kind.
+    No boxes are needed. The object should face one way, and fill about the same share of each
+    image. Give a hundred or more images of each kind.
 
     \b
     Examples:
       selsearch parts train faces/ --background other/ -o faces.h5
-      selsearch parts train cars/ --background roads/ -o cars.h5 --inference exact --seed 1
+      selsearch parts train cars/ --background roads/ --seed 1 -o cars.h5
     """
     return options.call("parts.commands.train_parts", **given)
 
@@ -91,7 +91,7 @@ def run_command(**given: Any) -> Any:
     \b
     Examples:
       selsearch parts run faces.h5 photos/ -o found.json
-      selsearch parts run faces.h5 photos/ --list test.txt --box search -o found.json
+      selsearch parts run faces.h5 photos/ --box search -o found.json
     """
     return options.call("parts.commands.run_parts", **given)
 
@@ -103,6 +103,7 @@ def run_command(**given: Any) -> Any:
 @click.option("--patches", is_flag=True, help="Instead, each part's best patches in all images.")
 @click.option(
     "--count",
+    metavar="N",
     type=click.IntRange(1, MOST_SHOWN),
     default=12,
     show_default=True,
@@ -112,7 +113,9 @@ def run_command(**given: Any) -> Any:
 @options.allow_failures
 @options.overwrite
 def show_command(**given: Any) -> Any:
-    """Draw the object's parts (green), its keypoints and box (blue) and other keypoints (red).
+    """Draw what a model finds in images.
+
+    The object's parts are green, its keypoints and box blue, and other keypoints red.
 
     \b
     Examples:
@@ -129,8 +132,9 @@ def show_command(**given: Any) -> Any:
 @_appearance
 @_inference
 @click.option(
-    "--splits", type=click.IntRange(1, 1000), default=10, show_default=True, help="Half splits."
-)
+    "--splits", metavar="N", type=click.IntRange(1, 1000), default=10, show_default=True,
+    help="How many times to split the images.",
+)  # fmt: skip
 @click.option(
     "--shuffle",
     is_flag=True,
@@ -150,6 +154,6 @@ def eval_command(**given: Any) -> Any:
     \b
     Examples:
       selsearch parts eval faces/ --background other/ --boxes faces.csv
-      selsearch parts eval bikes/ --background other/ --shuffle --splits 20 --json
+      selsearch parts eval bikes/ --background other/ --shuffle --json
     """
     return options.call("parts.commands.evaluate_parts", **given)
