@@ -16,6 +16,7 @@ from selsearch_cli.errors import ImageError, UsageError
 from selsearch_cli.evaluation.metrics import best_overlaps
 from selsearch_cli.images import read_image
 from selsearch_cli.search.tiles import least_scale
+from selsearch_cli.view.drawing import Canvas
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -196,6 +197,16 @@ def test_boxes_and_masks_are_in_full_size_pixels(cards, search):
     assert [x, y, width, height] == found.xywh[0].tolist()
     searched = propose(cards, **search, rank="paper", seed=3)
     assert np.array_equal(found.redraw(3).boxes, searched.boxes)
+
+
+def test_a_picture_of_a_reduced_image_has_its_boxes_in_place(cards):
+    whole, reduced = (read_image(cards, least_scale=scale).pixels for scale in (1, 1 / 4))
+    for window in (None, (1000, 600, 3603, 2005)):
+        exact, quick = (
+            np.asarray(Canvas(pixels, 600, window, SIZE).boxes(CARDS).picture, int)
+            for pixels in (whole, reduced)
+        )
+        assert abs(exact - quick).mean() < 0.2
 
 
 def test_the_command_and_propose_agree(selsearch, cards, tmp_path):

@@ -346,13 +346,16 @@ class ProposalFile(Mapping[str, Proposals]):
         stamp, offset = (self._of_one(key, index).item() for key in ("stamp", "offset"))
         return SourceImage(self.source, name, stamp, offset)
 
-    def image(self, name: str) -> Array:
+    def image(self, name: str, least_scale: float = 1) -> Array:
         """An image's pixels, in the frame of its boxes.
 
         Parameters
         ----------
         name : str
             One of `names`.
+        least_scale : float, optional
+            The share of each side that is needed. A JPEG or a pyramid TIFF then comes sooner, and
+            smaller than the frame of its boxes: see `images.read_image`.
 
         Returns
         -------
@@ -362,21 +365,21 @@ class ProposalFile(Mapping[str, Proposals]):
         Examples
         --------
         >>> with open_proposals("proposals.h5") as file:
-        ...     file.image("trips/0001.jpg").shape
-        (100, 150, 3)
+        ...     file.image("trips/0001.jpg").shape, file.image("trips/0001.jpg", 0.5).shape
+        ((100, 150, 3), (50, 75, 3))
         """
         index = self._position_of(name)
         source_image, moved = self.source_image(index), _IF_MOVED.format(name)
         try:
-            image, fingerprint = source_image.read(bands=self.config.bands)
+            image, fingerprint = source_image.read(bands=self.config.bands, least_scale=least_scale)
         except ImageError as error:
             raise ImageError(f"{str(error).rstrip('.')}. {moved}") from error
         width, height, digest = (
             self._of_one(key, index).item() for key in ("width", "height", "digest")
         )
-        if width and image.pixels.shape[:2] != (height, width):
+        if width and image.size != (width, height):
             raise SelsearchError(
-                f"{source_image} is {image.pixels.shape[1]}×{image.pixels.shape[0]}, but its "
+                f"{source_image} is {image.size[0]}×{image.size[1]}, but its "
                 f"boxes were found at {width}×{height}. "
                 "Search it again, or give the original with --images."
             )

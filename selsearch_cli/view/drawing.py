@@ -50,17 +50,28 @@ class Canvas:
     """A copy of an (h, w, 3) uint8 RGB image to draw on, scaled so that its longer side is `side`.
 
     It shows `window`, by default all of the image. All coordinates are in the pixels of the image
-    as it was given. The result is `picture`.
+    as it was given or, if it was decoded at a reduced size, of its `full_size`. The result is
+    `picture`.
     """
 
-    def __init__(self, image: Array, side: int | None = None, window: Window | None = None) -> None:
-        x0, y0, x1, y1 = self.window = window or (0, 0, image.shape[1], image.shape[0])
+    def __init__(
+        self,
+        image: Array,
+        side: int | None = None,
+        window: Window | None = None,
+        full_size: tuple[int, int] | None = None,
+    ) -> None:
+        full_size = full_size or (image.shape[1], image.shape[0])
+        x0, y0, x1, y1 = self.window = window or (0, 0, *full_size)
         width, height = x1 - x0, y1 - y0
         self.zoom = side / max(width, height) if side else 1
         size = max(1, round(width * self.zoom)), max(1, round(height * self.zoom))
         # OpenCV reads the pixels where they lie. Pillow would first copy them all.
-        how = cv2.INTER_AREA if self.zoom < 1 else cv2.INTER_CUBIC
-        self.picture = Image.fromarray(cv2.resize(image[y0:y1, x0:x1], size, interpolation=how))
+        scales = np.tile(np.divide(image.shape[1::-1], full_size), 2)
+        left, top, right, bottom = np.rint(scales * self.window).astype(int)
+        shown = image[top:bottom, left:right]
+        how = cv2.INTER_AREA if self.zoom < scales[0] else cv2.INTER_CUBIC
+        self.picture = Image.fromarray(cv2.resize(shown, size, interpolation=how))
         self._zooms = np.divide(size, (width, height))
         self._line = min(max(2, round(max(size) / 400)), 4)
         self._pen = ImageDraw.Draw(self.picture)

@@ -1,4 +1,4 @@
-"""Pictures of one image's proposals. `image` is always its (h, w, 3) pixels at full size."""
+"""Pictures of one image's proposals. `image` is its (h, w, 3) pixels, from `least_scale` up."""
 
 import logging
 
@@ -26,10 +26,16 @@ MOST_MASKS, MOST_OUTLINES = 400, 10_000
 LEVELS, BOXES_PER_LEVEL = 4, 12
 
 
+def least_scale(found: Proposals, has_close_ups: bool) -> float:
+    """The share of each side of the image that a picture needs. Windows, masks and levels can show
+    small parts of it."""
+    return 1 if has_close_ups else LARGEST_SIDE / max(found.width, found.height)
+
+
 def boxes_picture(image: Array, found: Proposals, window: Window | None = None) -> Image.Image:
     """Boxes in order of rank; if they are few, with their numbers and confidence."""
     labels = _captions(found) if len(found) <= MOST_LABELS else []
-    return _canvas(image, found.boxes, window).boxes(found.boxes, labels).picture
+    return _canvas(image, found, found.boxes, window).boxes(found.boxes, labels).picture
 
 
 def outlines_picture(
@@ -40,7 +46,7 @@ def outlines_picture(
         raise UsageError(
             f"A picture holds {MOST_OUTLINES:,} outlines, not {len(boxes):,}. Use --top."
         )
-    canvas = _canvas(image, boxes, window)
+    canvas = _canvas(image, found, boxes, window)
     for rank, box in reversed(list(enumerate(boxes))):
         canvas.mask(found.segment(box, crop=True), colour(rank), box=box)
     return canvas.picture
@@ -96,7 +102,7 @@ def levels_picture(
 
 
 def best_boxes_picture(
-    image: Array, boxes: Array, annotated: AnnotatedImage, window: Window | None = None
+    image: Array, found: Proposals, annotated: AnnotatedImage, window: Window | None = None
 ) -> Image.Image:
     """Each object in green, and the box that overlaps it most in red.
 
@@ -109,19 +115,19 @@ def best_boxes_picture(
     if window:
         shown = windows.mostly_inside(objects, window)
         objects, classes = objects[shown], classes[shown]
-    matches = match_boxes(objects, boxes)
+    matches = match_boxes(objects, found.boxes)
     best, best_boxes = matches.best, matches.best_boxes
-    canvas = _canvas(image, objects, window)
+    canvas = _canvas(image, found, objects, window)
     if len(objects) <= MOST_LABELS:
         labels = [f"{name} {value:.2f}" for name, value in zip(classes, best, strict=True)]
         return canvas.boxes(best_boxes[best > 0], colours=RED).boxes(objects, labels, GREEN).picture
-    found = best >= MIN_OVERLAP
+    is_found = best >= MIN_OVERLAP
     log.info(
         "Of %s objects, %s are found (green, with the best box in red) and %s missed (blue).",
-        *(f"{number:,}" for number in (len(objects), found.sum(), (~found).sum())),
+        *(f"{number:,}" for number in (len(objects), is_found.sum(), (~is_found).sum())),
     )
-    canvas.boxes(best_boxes[found], colours=RED)
-    return canvas.boxes(objects, colours=[GREEN if one else BLUE for one in found]).picture
+    canvas.boxes(best_boxes[is_found], colours=RED)
+    return canvas.boxes(objects, colours=[GREEN if one else BLUE for one in is_found]).picture
 
 
 def _captions(found: Proposals) -> list[str]:
@@ -130,15 +136,15 @@ def _captions(found: Proposals) -> list[str]:
     return [f"{rank}: {value:.2f}" for rank, value in enumerate(found.confidence)]
 
 
-def _canvas(image: Array, boxes: Array, window: Window | None) -> Canvas:
+def _canvas(image: Array, found: Proposals, boxes: Array, window: Window | None) -> Canvas:
     """At full size where that fits, and enlarged if the boxes are small."""
-    height, width = image.shape[:2]
+    width, height = found.width, found.height
     x0, y0, x1, y1 = window or (0, 0, width, height)
     longer, typical = max(x1 - x0, y1 - y0), windows.typical_side(boxes)
     side = min(max(longer, longer * READABLE_SIDE / typical, SMALLEST_SIDE), LARGEST_SIDE)
     if window:
         side = max(side, min(longer, LARGEST_WINDOW_SIDE))
-    canvas = Canvas(image, round(side), window)
+    canvas = Canvas(image, round(side), window, (width, height))
     if canvas.zoom < 1 and typical * canvas.zoom < UNREADABLE_SIDE:
         part = windows.busiest(boxes, (LARGEST_SIDE / 2, LARGEST_SIDE / 2), width, height)
         log.info(

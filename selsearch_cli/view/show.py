@@ -85,10 +85,10 @@ def show(
         found = select(top)
     if not len(found) and not levels:
         log.warning("No box passes the selection%s.", " inside the window" if part else "")
-    image = file.image(name)
+    image = file.image(name, pictures.least_scale(found, bool(part or masks or levels)))
     if annotations:
         objects = _objects(file, position, annotations)
-        picture = pictures.best_boxes_picture(image, found.boxes, objects.counted(), part)
+        picture = pictures.best_boxes_picture(image, found, objects.counted(), part)
     elif levels:
         picture = pictures.levels_picture(image, found, hierarchy, part)
     elif masks:
