@@ -112,12 +112,13 @@ def evaluate(**given: Any) -> Any:
     """Measure VOC average precision, by the 11-point and the all-points rule.
 
     A detection is right if it overlaps an object of its class by 0.5 or more, and is that object's
-    best. Difficult and crowd objects count neither way.
+    best. Difficult and crowd objects count neither way. The file is from `detector run`, or holds
+    any detector's COCO results.
 
     \b
     Examples:
       selsearch detector eval val.json --voc VOC2007 --split val --plot pr.png --pictures best.jpg
-      selsearch detector eval val.json --coco instances_val.json --json
+      selsearch detector eval results.json --coco instances_val.json --json
     """
     return options.call("detector.evaluate.evaluate_detections", **given)
 
@@ -126,15 +127,17 @@ def evaluate(**given: Any) -> Any:
 @_detections
 @options.listing
 @options.output("The picture to make.")
+@click.option("--min-score", type=float, help="Draw none that score less.")
 @click.option(
-    "--min-score", type=float, help="Draw none that score less.  [default: -0.2, or the best one]"
-)
+    "--min-confidence", metavar="C", type=click.FloatRange(0, 1),
+    help="Draw none that are less likely.  [default: 0.3, or the best one]",
+)  # fmt: skip
 @click.option(
     "--count", type=click.IntRange(1, 400), default=20, show_default=True, help="Images to draw."
 )
 @options.overwrite
 def show(**given: Any) -> Any:
-    """Draw the images with the best-scoring detections, or a single image.
+    """Draw the images with the likeliest detections, or a single image.
 
     \b
     Examples:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ from selsearch_cli._support.text import table
 from selsearch_cli.annotations.base import Annotations
 from selsearch_cli.annotations.examples import Example
 from selsearch_cli.annotations.omissions import LeftOut
-from selsearch_cli.annotations.pairing import pair_all, pair_chosen, pair_own
-from selsearch_cli.detector.detections import DetectionFile
+from selsearch_cli.annotations.pairing import Pairing, pair_all, pair_chosen, pair_own
+from selsearch_cli.detector.detections import holds_coco_results, read_detections
 from selsearch_cli.detector.model import Detections, Detector
 from selsearch_cli.detector.precision import (
     Curve,
@@ -27,6 +28,7 @@ from selsearch_cli.detector.precision import (
 )
 from selsearch_cli.detector.proposer import Proposer
 from selsearch_cli.errors import SelsearchError
+from selsearch_cli.evaluation.results import read_results
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.mapping import ImageMapper
 
@@ -69,7 +71,7 @@ class Assessment(NamedTuple):
 
 
 def assess(
-    file: DetectionFile,
+    path: Path,
     annotations: Annotations,
     wanted: Sequence[str] = (),
     listing: Listing | None = None,
@@ -78,21 +80,22 @@ def assess(
 
     The images in `listing`, or else the annotations' own, give the objects their sizes and frame.
     """
-    images = list(pair_all(listing, annotations) if listing else pair_own(annotations))
+    pairing = pair_all(listing, annotations) if listing else pair_own(annotations)
+    images = list(pairing)
     left_out = LeftOut(annotations, images).checked()
     n_objects = count_objects(images)
     classes = _scored_classes(n_objects, wanted or sorted(+n_objects), strict=True)
-    relabel = _class_of_each_label(file, classes, n_objects)
+    labels, by_index = (_coco_results if holds_coco_results(path) else _own_list)(path, pairing)
+    relabel = _class_of_each_label(path, labels, classes, n_objects)
     classes.append("")  # for detections of other classes
-    positions = pair_chosen(file, annotations).positions
-    if len(positions) < len(images):
+    if len(by_index) < len(images):
         log.warning(
             "%d of %d annotated images have no detection, so their objects count as missed.",
-            len(images) - len(positions), len(images),
+            len(images) - len(by_index), len(images),
         )  # fmt: skip
     usable = {image.index for image in images if not image.problem}
-    scored = usable.intersection(positions)
-    found = [file.found[positions[i]] if i in scored else _NOTHING for i in range(len(images))]
+    scored = usable.intersection(by_index)
+    found = [by_index[i] if i in scored else _NOTHING for i in range(len(images))]
     found = [one._replace(labels=relabel[one.labels]) for one in found]
     judged = [judge(image, one, classes) for image, one in zip(images, found, strict=True)]
     return Assessment(
@@ -100,10 +103,44 @@ def assess(
     )
 
 
+def _own_list(path: Path, pairing: Pairing) -> tuple[list[str], dict[int, Detections]]:
+    """The file's labels, and the detections of each annotated image that has any."""
+    file = read_detections(path)
+    positions = pair_chosen(file, pairing.annotations).positions
+    return file.classes, {index: file.found[place] for index, place in positions.items()}
+
+
+def _coco_results(path: Path, pairing: Pairing) -> tuple[list[str], dict[int, Detections]]:
+    """As `_own_list`. The boxes are in the annotations' frame, and are turned as those are."""
+    annotations = pairing.annotations
+    places: dict[str, int] = {}
+    by_index = {}
+    for index, (boxes, scores, categories) in read_results(path, annotations).items():
+        labels = np.array([places.setdefault(one, len(places)) for one in categories])
+        displayed = pairing.geometry(index).displayed_boxes(boxes, pairing.frame(index))
+        by_index[index] = Detections(displayed, labels, scores)
+    if "" in places:
+        raise SelsearchError(
+            f"{path} has results without a 'category_id'. Score plain boxes with `selsearch eval`."
+        )
+    known = set(map(str, annotations.category_ids))
+    for shift in (1, -1):
+        shifted = {str(int(one) + shift) for one in known if one.isdecimal()}
+        if places.keys() <= shifted and (strangers := places.keys() - known):
+            raise SelsearchError(
+                f"{path} has the category id {min(strangers)}, which {annotations} lacks. All its "
+                f"ids seem to be off by {shift:+}. Correct them, or give the right annotations."
+            )
+    return list(map(annotations.class_of, places)), by_index
+
+
 def by_proposal_count(
     detector: Detector, examples: Sequence[Example], proposer: Proposer, mapper: ImageMapper
 ) -> list[dict[str, float]]:
-    """Section 5.5: 11-point mAP with each image's first n proposals, and its true boxes too."""
+    """Section 5.5: 11-point mAP with each image's first n proposals, and its true boxes too.
+
+    Every box is scored in full, as a shortlist would hide what more proposals do.
+    """
     _scored_classes(count_objects(one.objects for one in examples), detector.classes, strict=False)
     judge_counts = partial(_judge_counts, detector, proposer)
     judged = list(mapper.map(judge_counts, examples, "Detecting", prepare=proposer.warm_up))
@@ -151,7 +188,7 @@ def _scored_classes(n_objects: Counter[str], names: Sequence[str], strict: bool)
 
 
 def _class_of_each_label(
-    file: DetectionFile, classes: Sequence[str], annotated: Counter[str]
+    path: Path, labels: Sequence[str], classes: Sequence[str], annotated: Counter[str]
 ) -> Array:
     """Indices into `classes`, or `len(classes)`. A label may differ from its class in case."""
 
@@ -159,11 +196,11 @@ def _class_of_each_label(
         return unicodedata.normalize("NFKC", name).casefold()
 
     spellings = {plain(name): name for name in annotated}
-    names = [one if one in annotated else spellings.get(plain(one), one) for one in file.classes]
+    names = [one if one in annotated else spellings.get(plain(one), one) for one in labels]
     unknown = [name for name in names if name not in annotated]
     if unknown and unknown == names:
         raise SelsearchError(
-            f"{file.path} has labels like {unknown[0]!r}, but the annotations have "
+            f"{path} has labels like {unknown[0]!r}, but the annotations have "
             f"{classes[0]!r}. Give annotations with the detector's classes."
         )
     if unknown:

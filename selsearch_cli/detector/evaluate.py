@@ -33,7 +33,7 @@ def evaluate_detections(
     examples = all_examples(images, annotations) if pictures else []
     for path in (plot, pictures):
         check_picture(path, [detections, annotations, images], overwrite)
-    assessment = assess(read_detections(detections), annotations, classes, images)
+    assessment = assess(detections, annotations, classes, images)
     if plot:
         save_picture(plot, figures.precision_plot(assessment.curves))
     if pictures:
@@ -47,12 +47,14 @@ def show_detections(
     output: Path,
     *,
     min_score: float | None = None,
+    min_confidence: float | None = None,
     count: int = 20,
     overwrite: bool = False,
 ) -> None:
     """Draw the images with the best-scoring detections, as ``selsearch detector show`` does."""
     check_picture(output, [detections, images], overwrite)
-    save_picture(output, figures.best_images(read_detections(detections), images, min_score, count))
+    file = read_detections(detections)
+    save_picture(output, figures.best_images(file, images, min_score, min_confidence, count))
 
 
 def proposal_curve(

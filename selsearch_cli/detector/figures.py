@@ -11,13 +11,14 @@ from selsearch_cli.annotations.examples import Example
 from selsearch_cli.detector.assessment import Assessment
 from selsearch_cli.detector.detections import DetectionFile
 from selsearch_cli.detector.precision import HIT, IGNORED, MISS, Curve, mean_precision
+from selsearch_cli.errors import UsageError
 from selsearch_cli.sources.listing import Listing
 from selsearch_cli.sources.matching import find_entries
 from selsearch_cli.view import drawing
 from selsearch_cli.view.plots import MAX_CLASSES, as_picture, literal
 
 BEST_PER_CLASS = 6
-PLAUSIBLE_SCORE = -0.2
+PLAUSIBLE_SCORE, PLAUSIBLE_CONFIDENCE = -0.2, 0.3
 _INKS = {HIT: drawing.GREEN, MISS: drawing.RED, IGNORED: drawing.WHITE}
 
 
@@ -71,21 +72,35 @@ def best_by_class(assessment: Assessment, examples: Sequence[Example]) -> Image.
 
 
 def best_images(
-    file: DetectionFile, listing: Listing, min_score: float | None, count: int
+    file: DetectionFile,
+    listing: Listing,
+    min_score: float | None,
+    min_confidence: float | None,
+    count: int,
 ) -> Image.Image:
-    """The `count` listed images whose best detections score highest, in a colour for each class."""
+    """The `count` listed images with the best detections, in a colour for each class.
+
+    Detections are compared and captioned by confidence if all have one, and otherwise by score.
+    """
+    has_confidence = not any(np.isnan(one).any() for one in file.confidence)
+    if min_confidence is not None and not has_confidence:
+        raise UsageError(f"{file} has no confidence. Choose detections with --min-score.")
+    merits = file.confidence if has_confidence else [one.scores for one in file.found]
+    plausible, style = (PLAUSIBLE_CONFIDENCE, ".0%") if has_confidence else (PLAUSIBLE_SCORE, ".2f")
     positions = find_entries(listing, file.names, file)
-    found = {position: file.found[index] for index, position in positions.items()}
-    shown = sorted(found, key=lambda position: -found[position].scores[0])[:count]
+    shown = sorted(positions, key=lambda index: -merits[index].max())[:count]
     pictures = []
-    for position in shown:
-        least = min(PLAUSIBLE_SCORE, found[position].scores[0]) if min_score is None else min_score
-        boxes, labels, scores = (
-            column[found[position].scores >= least] for column in found[position]
-        )
+    for index in shown:
+        (boxes, labels, scores), merit = file.found[index], merits[index]
+        if min_score is None and min_confidence is None:
+            drawn = merit >= min(plausible, merit.max())
+        else:
+            drawn = scores >= (-np.inf if min_score is None else min_score)
+            drawn &= min_confidence is None or merit >= min_confidence
         texts = [
-            f"{file.classes[i][:30]} {score:.2f}" for i, score in zip(labels, scores, strict=True)
+            f"{file.classes[labels[i]][:30]} {merit[i]:{style}}" for i in np.flatnonzero(drawn)
         ]
-        canvas = drawing.Canvas(listing[position].pixels(), 400 if shown[1:] else 900)
-        pictures.append(canvas.boxes(boxes, texts, list(map(drawing.colour, labels))).picture)
-    return drawing.contact_sheet(pictures, [listing.names[position][-45:] for position in shown])
+        canvas = drawing.Canvas(listing[positions[index]].pixels(), 400 if shown[1:] else 900)
+        colours = list(map(drawing.colour, labels[drawn]))
+        pictures.append(canvas.boxes(boxes[drawn], texts, colours).picture)
+    return drawing.contact_sheet(pictures, [listing.names[positions[i]][-45:] for i in shown])
