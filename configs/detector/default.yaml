@@ -2,8 +2,9 @@
 # In your own file, give only the keys that you change: the others keep these values.
 
 # Candidate boxes
-proposals: fast  # a preset of `selsearch config`, a YAML file, or the search's own keys
-top: null        # only each image's first N proposals
+proposals: balanced  # a preset of `selsearch config`, a YAML file, or the search's own keys
+top: 600             # only each image's first N proposals; null for all
+shortlist: 150       # those scored in full after a quick look at all (more in a crowd); null for all
 
 # Descriptors
 max_megapixels: 0.41  # a larger image is described at this area
@@ -22,6 +23,7 @@ branches: 50    # the first level of a tree of words; with mirror: false, 1 comp
 
 # A box's histogram
 pyramid: [1, 2, 3, 4]  # each level's cells per side
+surround: true         # four more cells: strips around the box, a quarter of it deep
 max_points: 12000      # a larger box counts an even sample of its points; null for all
 # The shares of a box's points at which the kernel is exact. It is interpolated between them, and
 # flat beyond the last.

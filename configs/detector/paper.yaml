@@ -3,6 +3,7 @@
 
 proposals: quality
 top: null
+shortlist: null
 
 max_megapixels: 0.41
 step: 1
@@ -18,6 +19,7 @@ components: null
 branches: 1
 
 pyramid: [1, 2, 3, 4]
+surround: false
 max_points: null
 knots: [0.00001, 0.00003, 0.0001, 0.0002, 0.0004, 0.0008, 0.0016, 0.0032, 0.0064, 0.015, 0.05, 0.2, 1]
 

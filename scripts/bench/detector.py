@@ -50,7 +50,13 @@ def main(model: Path, paths: list[Path], peers: Path | None) -> None:
         found = timed("Proposals", propose, pixels, config.proposals, top=config.top, regions=False)
         maps = timed("Descriptors and words", word_maps, pixels, detector.codebooks, config)
         on_grid = to_grid(found.boxes, found.width, found.height, config)
-        scores = timed(f"{len(detector.classes)} classes", detector.grid_scores, maps, on_grid)
+        scores = timed(
+            f"{len(detector.classes)} classes",
+            detector.grid_scores,
+            maps,
+            on_grid,
+            config.shortlist,
+        )
         timed("Suppression", detector.select, found.boxes, scores)
     seconds["All"] = seconds.total()
     if peers:

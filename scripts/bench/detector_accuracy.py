@@ -10,17 +10,18 @@ import argparse
 import re
 from pathlib import Path
 
+import numpy as np
 import yaml
 from runs import Cost, measure
 
 from selsearch_cli.annotations.voc import VocAnnotations
-from selsearch_cli.detector.assessment import assess
+from selsearch_cli.detector.assessment import Assessment, assess
 from selsearch_cli.detector.config import load_detector_config
-from selsearch_cli.detector.detections import read_detections
+from selsearch_cli.detector.model import load_detector
+from selsearch_cli.detector.precision import HIT, IGNORED
 
 LIGHT = {
     "descriptors": [{"kind": "sift", "sigma": 1.2}],
-    "top": 600,
     "rounds": 1,
     "max_negatives": 1000,
 }
@@ -34,9 +35,12 @@ CHANGES = {
     "1000 points": {"max_points": 1000},
     "13 knots": {"knots": list(load_detector_config("paper").knots)},
     "all first negatives": {"max_negatives": 20_000},
+    "no surround": {"surround": False},
+    "no shortlist": {"shortlist": None},
     "no mirror": {"mirror": False},
     "no additions": {
         "root": False,
+        "surround": False,
         "min_contrast": 0,
         "mirror": False,
         "proposal_positives": False,
@@ -51,8 +55,25 @@ def cost_text(cost: Cost) -> str:
     return f"{cpu:.0f} s of CPU, {cost.seconds:.0f} s in all, {memory:.0f} MB"
 
 
+def reliability(assessment: Assessment, model: Path) -> str:
+    """For each band of confidence: its detections, their mean confidence, and the share right."""
+    detector, edges = load_detector(model), [0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]
+    labels, scores, outcomes = map(np.concatenate, zip(*assessment.judged, strict=True))
+    counted = (outcomes != IGNORED) & (labels < len(assessment.classes) - 1)
+    own_labels = np.array(list(map(detector.classes.index, assessment.classes[:-1])))
+    confidence = detector.check_confidence().confidence(
+        own_labels[labels[counted]], scores[counted]
+    )
+    is_hit, bands = outcomes[counted] == HIT, np.digitize(confidence, edges[1:-1])
+    return "\n".join(
+        f"confidence from {edges[band]}: {np.sum(bands == band):,} detections, "
+        f"mean {confidence[bands == band].mean():.3f}, right {is_hit[bands == band].mean():.3f}"
+        for band in np.unique(bands)
+    )
+
+
 def trial(name: str, settings: dict, voc: Path, folder: Path, *options: object) -> str:
-    """Print one line, and return the table by class."""
+    """Print one line, and return the tables by class and by confidence."""
     stem = folder / re.sub(r"\W", "-", name)
     config, model, found = (stem.with_suffix(suffix) for suffix in (".yaml", ".h5", ".json"))
     config.write_text(yaml.safe_dump(settings))
@@ -62,10 +83,10 @@ def trial(name: str, settings: dict, voc: Path, folder: Path, *options: object) 
         training = cost_text(measure("detector", "train", *given, *options))
     images = voc / "JPEGImages", "--list", voc / "ImageSets/Main/val.txt"
     running = cost_text(measure("detector", "run", model, *images, "-o", found, *options))
-    assessment = assess(read_detections(found), VocAnnotations(voc, "val"))
+    assessment = assess(found, VocAnnotations(voc, "val"))
     figures = "mAP {map:.3f}, all points {map_all_points:.3f}".format_map(assessment.summary())
     print(f"{name:20}{figures}; training: {training}; detecting: {running}", flush=True)
-    return assessment.table()
+    return f"{assessment.text()}\n{reliability(assessment, model)}"
 
 
 if __name__ == "__main__":

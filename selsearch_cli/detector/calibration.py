@@ -1,8 +1,8 @@
 """From an SVM's score to the chance that a detection is right: Platt scaling (Platt 1999).
 
-Two things differ. The log odds are piecewise linear in the score, as they rise steeply among the
-many poor detections and then level off. And the classes share that curve, each with an offset that
-a Gaussian prior holds near 0, so that a rare class borrows from the others.
+Two things differ. The log odds bend once, as they do not rise at one rate among poor detections and
+among good ones. And the classes share that curve, each with an offset that a Gaussian prior holds
+near 0, so that a rare class borrows from the others.
 """
 
 from typing import NamedTuple
@@ -13,10 +13,9 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli.ranking.learned.order import logistic
 
 FEWEST = 5  # right detections, and wrong ones
-_BEND = 0.5  # the share of right detections that score below the curve's bend
 _REACH = 10  # beyond any score
 # The standard deviations of the priors.
-_OFFSET_SPREAD, _SLOPE_SPREAD = 0.5, 10
+_SHARED_SPREAD, _OFFSET_SPREAD = 10, 1
 
 
 class Calibration(NamedTuple):
@@ -38,15 +37,16 @@ def calibrate(labels: Array, scores: Array, is_hit: Array, n_classes: int) -> Ca
     n_hits, n_misses = is_hit.sum(), (~is_hit).sum()
     if min(n_hits, n_misses) < FEWEST:
         return None
-    # Platt's targets keep the curve finite where the scores part right from wrong perfectly.
+    # Platt's target keeps the curve finite where the scores part right from wrong perfectly.
     targets = np.where(is_hit, (n_hits + 1) / (n_hits + 2), 0)
-    bend = np.quantile(scores[is_hit], _BEND)
+    bend = np.median(scores[is_hit])
 
     def terms(values: Array) -> Array:
+        """Rows for the constant, the slope below the bend, and that above."""
         return np.stack([np.ones(len(values)), *(f(values - bend, 0) for f in (np.fmin, np.fmax))])
 
     basis = terms(scores)
-    spreads = np.array([_SLOPE_SPREAD] * len(basis) + [_OFFSET_SPREAD] * n_classes)
+    spreads = np.array([_SHARED_SPREAD] * len(basis) + [_OFFSET_SPREAD] * n_classes)
 
     def loss(weights: Array) -> tuple[float, Array]:
         shared, offsets = np.split(weights, [len(basis)])

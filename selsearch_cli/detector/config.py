@@ -15,7 +15,6 @@ from selsearch_cli.errors import UsageError
 PRESETS = search.PRESETS / "detector"
 KINDS = ("sift", "opponent", "rgb")
 MAX_DIMENSIONS = 5_000_000
-SHAPE_TILES = 8  # along each side of a grid of shapes
 
 
 @dataclass(frozen=True)
@@ -52,15 +51,13 @@ class DetectorConfig:
     seed: int
     # Models of format 1 lack the keys from here on, and mean these values.
     surround: bool = False
-    scene: bool = False
-    shape: int = 0
     shortlist: int | None = None
     file: Path | None = field(default=None, compare=False)
 
     @property
     def dimensions(self) -> int:
-        n_cells = sum(side**2 for side in self.pyramid) + 4 * self.surround + self.scene
-        return len(self.descriptors) * n_cells * self.words + self.shape * SHAPE_TILES**2
+        n_cells = sum(side**2 for side in self.pyramid) + 4 * self.surround
+        return len(self.descriptors) * n_cells * self.words
 
     def to_yaml(self) -> str:
         """Every setting, the search's too: a preset of a later release may differ."""
@@ -134,8 +131,6 @@ _CHECKS = {
     "branches": number(1, 1024, whole=True),
     "pyramid": several(number(1, 16, whole=True)),
     "surround": flag,
-    "scene": flag,
-    "shape": number(0, 1024, whole=True),
     "shortlist": optional(number(1, 2**31 - 1, whole=True)),
     "max_points": optional(number(16, 2**24, whole=True)),
     "knots": _knots,

@@ -35,9 +35,7 @@ class WordStore:
         self._path, self._index = path, index
 
     @staticmethod
-    def write(
-        path: Path, n_images: int, images: Iterable[tuple[int, int, int, Array, Array]]
-    ) -> Array:
+    def write(path: Path, n_images: int, images: Iterable[tuple[Any, ...]]) -> Array:
         """Store images, each given as its row, width, height, boxes and maps. Returns the index."""
         index = np.zeros((n_images, 7), np.int64)
         with atomic_write(path) as draft, draft.open("wb") as file:

@@ -27,7 +27,8 @@ from selsearch_cli.errors import UsageError
 
 KIND, FORMAT_VERSION = "detector model", 2
 DEFAULT_TOP = 100
-_RELATIVE = 0.75
+_RELATIVE = 0.75  # how far a box's promise is measured from its class's best, and not from 0
+_PLAUSIBLE = -0.5  # halfway from the negatives' margin to the boundary
 
 
 class Detections(NamedTuple):
@@ -159,22 +160,29 @@ class Detector:
     ) -> Array:
         """A cascade of two stages: part of the sum for all boxes, and the rest for a `shortlist`.
 
-        The others score −∞, as do the boxes and classes that are `barred`, (n, n_classes) bool.
+        The others score −∞. In a crowded image, even the end of the shortlist scores well, and
+        then as many again are taken. Not so in a search for the best of the boxes and classes that
+        are not `barred`, (n, n_classes) bool.
         """
         table, knot_scales, class_scales, biases = self.classifiers
-        (first, share), rest = self._pyramid.first_stage, self._pyramid.second_stage
-        scores = self._pyramid.sums(maps, boxes, table, knot_scales, first) * class_scales
+        pyramid = self._pyramid
+        partial = pyramid.sums(maps, boxes, table, knot_scales, pyramid.first_stage) * class_scales
         if barred is not None:
-            scores[barred] = -np.inf
-        kept = np.arange(len(boxes))
-        if shortlist and shortlist < len(boxes):
-            # A box is kept for being near the best of some class, or for scoring well outright.
-            estimate = scores / share + biases
-            promise = estimate - _RELATIVE * np.nan_to_num(estimate.max(axis=0), neginf=0)
-            kept = np.sort(np.argsort(-promise.max(axis=1), kind="stable")[:shortlist])
-        remainder = np.full_like(scores, -np.inf)
-        remainder[kept] = self._pyramid.sums(maps, boxes[kept], table, knot_scales, rest)
-        return scores + remainder * class_scales + biases
+            partial[barred] = -np.inf
+        scores = np.full_like(partial, -np.inf)
+        if not len(boxes):
+            return scores
+        estimate = partial * len(self.config.pyramid) + biases
+        promise = estimate - _RELATIVE * np.nan_to_num(estimate.max(axis=0), neginf=0)
+        order, size = np.argsort(-promise.max(axis=1), kind="stable"), shortlist or len(boxes)
+        for start in range(0, len(boxes), size):
+            kept = order[start : start + size]
+            rest = pyramid.sums(maps, boxes[kept], table, knot_scales, pyramid.second_stage)
+            scores[kept] = partial[kept] + rest * class_scales + biases
+            last = scores[kept[len(kept) * 3 // 4 :]].max(axis=1)
+            if barred is not None or np.mean(last > _PLAUSIBLE) < 0.25:
+                break
+        return scores
 
     def select(self, boxes: Array, scores: Array, top: int = DEFAULT_TOP) -> Detections:
         """The best `top` boxes and classes, after non-maximum suppression within each class."""

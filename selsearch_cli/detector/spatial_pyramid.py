@@ -3,8 +3,7 @@
 A box is x0, y0, x1, y1 on the grid of the word maps. A block is one descriptor in one cell, and the
 box's value in dimension `block * n_words + word` is the number of that word's points in that cell,
 as a share of the points in the box. Blocks run by descriptor, then by cell: the pyramid's, level by
-level and row by row; the surround's above, left, right and below; the scene. The dimensions of the
-box's shape come last.
+level and row by row, and then the surround's, which lie above, left, right and below.
 """
 
 from collections.abc import Sequence
@@ -20,14 +19,12 @@ from numba.extending import intrinsic
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
 from selsearch_cli._support.lowlevel import element_address, offset, prefetch, raw, wide
-from selsearch_cli.detector.config import SHAPE_TILES, DetectorConfig
+from selsearch_cli.detector.config import DetectorConfig
 from selsearch_cli.detector.svm import CODE_SHIFT, Knots, Rows
 
 LANES = 24  # classes scored at once
 _ONE = 1 << 32  # positions on the grid are fixed-point numbers
 _SURROUND = 4  # a strip of the surround is as deep as a cell of this level
-_TILE_VALUE = 1 / 64
-_SCENE = 0  # as a cell's `side`: the whole image, whatever the box
 # A cell's edges count in parts of the box, `side` to each way. `mirror` is another cell's number.
 _CELL = np.dtype([(name, np.int64) for name in ("side", "x0", "y0", "x1", "y1", "mirror")])
 
@@ -39,14 +36,13 @@ class SpatialPyramid:
         self.knots = Knots.at(config.knots)
         self._cells = _cells_of(config)
         self._own_words = config.words // (1 + config.mirror)
-        self.n_blocks = len(config.descriptors) * len(self._cells)
-        self.n_functions = self.n_blocks * self._own_words + config.shape * SHAPE_TILES**2
+        self.n_functions = len(config.descriptors) * len(self._cells) * self._own_words
         # One level of each descriptor tells most about a score: the second, if there is one.
         level = config.pyramid[:2][-1]
         inside = np.arange(len(self._cells)) < sum(side**2 for side in config.pyramid)
         is_first = np.tile(inside & (self._cells["side"] == level), len(config.descriptors))
-        self.first_stage = np.flatnonzero(is_first), 1 / len(config.pyramid)
-        self.second_stage = np.flatnonzero(np.append(~is_first, True))
+        self.first_stage = np.flatnonzero(is_first)
+        self.second_stage = np.flatnonzero(~is_first)
 
     def rows(self, maps: Sequence[Array], boxes: Array) -> Rows:
         """The examples of (n, 4) boxes, each on its own word maps.
@@ -55,11 +51,11 @@ class SpatialPyramid:
         the mirrored cell. That equals training on every example and on its mirror image.
         """
         config = self._config
-        room = len(boxes) * (self.n_blocks * min(config.words, self._max_points) + config.shape)
+        room = len(boxes) * config.dimensions // config.words * min(config.words, self._max_points)
         rows = Rows(
             np.zeros(len(boxes) + 1, np.int64), np.empty(room, np.uint32), np.empty(room, np.uint16)
         )
-        sizes = self._max_points, config.words, self._own_words, config.shape
+        sizes = self._max_points, config.words, self._own_words
         for row, (words, box) in enumerate(zip(maps, boxes, strict=True)):
             _write_row(rows, row, _read_only(words), box, self._cells, *sizes)
         end = rows.starts[-1]
@@ -69,10 +65,9 @@ class SpatialPyramid:
         """A row for each dimension, from a table with one for each of the functions of `rows`."""
         if not self._config.mirror:
             return table
-        of_words, of_shape = np.split(table, [self.n_blocks * self._own_words])
-        by_cell = of_words.reshape(-1, len(self._cells), self._own_words, *table.shape[1:])
+        by_cell = table.reshape(-1, len(self._cells), self._own_words, *table.shape[1:])
         both = np.concatenate([by_cell, by_cell[:, self._cells["mirror"]]], axis=2)
-        return np.concatenate([both.reshape(-1, *table.shape[1:]), of_shape])
+        return both.reshape(-1, *table.shape[1:])
 
     def sums(
         self,
@@ -80,21 +75,20 @@ class SpatialPyramid:
         boxes: Array,
         table: Array,
         knot_scales: Array,
-        blocks: Array | None = None,
+        blocks: Array,
     ) -> Array:
         """(n_boxes, n_classes) float32: Σ_d f_d(value), where f_d at knot k is, for class c,
         `table[d, k, c] * knot_scales[k]`.
 
         The int8 table ends with LANES spare rows, as LANES classes are read however few there are.
-        `blocks` chooses the terms of the sum. Number `n_blocks` is the shape.
+        Only the dimensions of `blocks` are summed.
         """
         config = self._config
         if table.shape[:2] != (config.dimensions + LANES, len(config.knots)):
             raise ValueError(f"a table of shape {table.shape} does not fit the config")
-        blocks = np.arange(self.n_blocks + 1) if blocks is None else blocks
         lower = self.knots.lower
         weights = self.knots.weights * knot_scales[lower[:, None] + [0, 1]]
-        sizes = self._max_points, config.words, config.shape
+        sizes = self._max_points, config.words
         return _sums(_read_only(maps), boxes, self._cells, blocks, *sizes, table, lower, weights)
 
 
@@ -103,8 +97,6 @@ def _cells_of(config: DetectorConfig) -> Array:
     if config.surround:
         n = _SURROUND
         cells += [(n, 0, -1, n, 0), (n, -1, 0, 0, n), (n, n, 0, n + 1, n), (n, 0, n, n, n + 1)]
-    if config.scene:
-        cells.append((_SCENE, 0, 0, 0, 0))
     mirrors = [cells.index((n, n - x1, y0, n - x0, y1)) for n, x0, y0, x1, y1 in cells]
     return np.array([(*cell, mirror) for cell, mirror in zip(cells, mirrors, strict=True)], _CELL)
 
@@ -150,12 +142,9 @@ def _count_cell(
     """
     height, width = words.shape
     x0, y0, x1, y1 = wide(box[0]), wide(box[1]), wide(box[2]), wide(box[3])
-    side, right, bottom = cell.side, cell.x1, cell.y1
-    if side == _SCENE:
-        x0, y0, x1, y1, side, right, bottom = wide(0), wide(0), width, height, 1, 1, 1
     across, down = _lattice(x1 - x0, y1 - y0, max_points)
-    left, pitch_x, n_columns = _span(x0, x1, across, side, cell.x0, right, width)
-    top, pitch_y, n_rows = _span(y0, y1, down, side, cell.y0, bottom, height)
+    left, pitch_x, n_columns = _span(x0, x1, across, cell.side, cell.x0, cell.x1, width)
+    top, pitch_y, n_rows = _span(y0, y1, down, cell.side, cell.y0, cell.y1, height)
     n_seen = np.uint64(0)  # unsigned indices skip the check for negative ones
     for row in range(n_rows):
         y = np.uint64((top + row * pitch_y) >> 32)
@@ -169,35 +158,11 @@ def _count_cell(
 
 
 @step
-def _code(share: Any) -> Any:
-    bits = np.float32(share).view(np.uint32)
-    return (bits + np.uint32(1 << CODE_SHIFT - 1)) >> np.uint32(CODE_SHIFT)
-
-
-@step
 def _take_code(counts: Array, word: int, share: float) -> Any:
     """The code of a word's share of the box. Its count goes back to zero."""
-    code = _code(np.float32(counts[word]) * share)
+    bits = np.float32(np.float32(counts[word]) * share).view(np.uint32)
     counts[word] = 0
-    return code
-
-
-@step
-def _shape_tile(box: Array, height: int, width: int, tiling: int) -> int:
-    """Tile coding (Albus 1975): a box's dimension, from 0 on, for one of many shifted grids.
-
-    Even grids tile its aspect ratio and its size, in octaves. Odd ones tile the heights of its top
-    and its bottom in the image, in quarters. Like boxes share many tiles.
-    """
-    if tiling % 2:
-        u, v = 4 * box[1] / height, 4 * box[3] / height
-    else:
-        across, down = np.log2(box[2] - box[0]), np.log2(box[3] - box[1])
-        u, v = across - down + SHAPE_TILES / 2, (np.log2(height * width) - across - down) / 2
-    # The shifts are the R2 sequence, which covers a square evenly.
-    column = min(max(int(u + tiling // 2 * 0.7548777 % 1), 0), SHAPE_TILES - 1)
-    row = min(max(int(v + tiling // 2 * 0.5698403 % 1), 0), SHAPE_TILES - 1)
-    return (tiling * SHAPE_TILES + row) * SHAPE_TILES + column
+    return (bits + np.uint32(1 << CODE_SHIFT - 1)) >> np.uint32(CODE_SHIFT)
 
 
 @kernel
@@ -210,7 +175,6 @@ def _write_row(
     max_points: int,
     n_words: int,
     own_words: int,
-    n_tilings: int,
 ) -> None:
     counts, seen = np.zeros(n_words, np.int32), np.empty(n_words + 1, np.uint16)
     dimensions, codes, end = rows.dimensions, rows.codes, np.uint64(rows.starts[row])
@@ -226,10 +190,6 @@ def _write_row(
                 dimensions[end] = word + (straight if word < own_words else mirrored)
                 codes[end] = _take_code(counts, word, share)
                 end += np.uint64(1)
-    for tiling in range(n_tilings):
-        tile = _shape_tile(box, maps.shape[1], maps.shape[2], tiling)
-        dimensions[end], codes[end] = len(maps) * len(cells) * own_words + tile, _code(_TILE_VALUE)
-        end += np.uint64(1)
     rows.starts[row + 1] = end
 
 
@@ -281,7 +241,6 @@ def _sums(
     blocks: Array,
     max_points: int,
     n_words: int,
-    n_tilings: int,
     table: Array,
     lower: Array,
     weights: Array,
@@ -289,36 +248,20 @@ def _sums(
     _, n_knots, n_classes = table.shape
     totals = np.zeros((len(boxes), (n_classes + LANES - 1) // LANES * LANES), np.float32)
     counts, seen = np.zeros(n_words, np.int32), np.empty(n_words + 1, np.uint16)
-    most = max(n_words, n_tilings)
-    offsets, pairs = np.empty(most, np.int64), np.empty((most, 2), np.float32)
+    offsets, pairs = np.empty(n_words, np.int64), np.empty((n_words, 2), np.float32)
     # Boxes are the inner loop, so that one cell's part of the table stays in the cache.
     for block in blocks:
-        is_shape = block == len(maps) * len(cells)
-        words, cell = maps[block // len(cells) % len(maps)], cells[block % len(cells)]
-        is_shared = cell.side == _SCENE and not is_shape
-        own = np.zeros((1, totals.shape[1]), np.float32) if is_shared else totals
-        for index in range(min(len(own), len(boxes))):
-            n_terms = n_tilings
-            if is_shape:
-                code = _code(_TILE_VALUE)
-                for i in range(n_terms):
-                    tile = _shape_tile(boxes[index], words.shape[0], words.shape[1], i)
-                    offsets[i] = ((block * n_words + tile) * n_knots + lower[code]) * n_classes
-                    pairs[i, 0], pairs[i, 1] = weights[code, 0], weights[code, 1]
-            else:
-                n_terms, share = _count_cell(words, boxes[index], cell, max_points, counts, seen)
-                for i in range(n_terms):
-                    word = seen[i]
-                    code = _take_code(counts, word, share)
-                    start = ((block * n_words + word) * n_knots + lower[code]) * n_classes
-                    prefetch(raw(table), start)
-                    offsets[i] = start
-                    pairs[i, 0], pairs[i, 1] = weights[code, 0], weights[code, 1]
+        words, cell = maps[block // len(cells)], cells[block % len(cells)]
+        for index in range(len(boxes)):
+            n_seen, share = _count_cell(words, boxes[index], cell, max_points, counts, seen)
+            for i in range(n_seen):
+                word = seen[i]
+                code = _take_code(counts, word, share)
+                start = ((block * n_words + word) * n_knots + lower[code]) * n_classes
+                prefetch(raw(table), start)
+                offsets[i] = start
+                pairs[i, 0], pairs[i, 1] = weights[code, 0], weights[code, 1]
             for first in range(0, n_classes, LANES):
-                total, columns = raw(own[index, first:]), offset(raw(table), first)
-                _add_pairs(total, columns, n_classes, raw(offsets), raw(pairs), n_terms)
-        if is_shared:
-            for index in range(len(boxes)):
-                for lane in range(n_classes):
-                    totals[index, lane] += own[0, lane]
+                total, columns = raw(totals[index, first:]), offset(raw(table), first)
+                _add_pairs(total, columns, n_classes, raw(offsets), raw(pairs), n_seen)
     return totals[:, :n_classes]

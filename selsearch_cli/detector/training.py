@@ -19,15 +19,15 @@ from selsearch_cli._support.text import count
 from selsearch_cli.annotations.base import AnnotatedImage, Annotations
 from selsearch_cli.annotations.examples import Example, all_examples
 from selsearch_cli.annotations.omissions import LeftOut
-from selsearch_cli.detector import svm, words
-from selsearch_cli.detector.calibration import Calibration, calibrate
+from selsearch_cli.detector import words
 from selsearch_cli.detector.config import DetectorConfig, load_detector_config
+from selsearch_cli.detector.cross_validation import cross_validated
+from selsearch_cli.detector.fitting import classifiers_of, fit_classes
 from selsearch_cli.detector.mining import WordStore, first_examples, hard_negatives
-from selsearch_cli.detector.model import KIND, Classifiers, Detector, load_detector
-from selsearch_cli.detector.precision import HIT, IGNORED, Judged, count_objects, judge
+from selsearch_cli.detector.model import KIND, Detector, load_detector
+from selsearch_cli.detector.precision import count_objects
 from selsearch_cli.detector.proposer import Proposer
-from selsearch_cli.detector.spatial_pyramid import SpatialPyramid
-from selsearch_cli.detector.stages import Stages
+from selsearch_cli.detector.stages import Numbered, Stages
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.parallel.outcome import Outcome
 from selsearch_cli.parallel.pool import map_each
@@ -43,9 +43,6 @@ log = logging.getLogger(__name__)
 CODEBOOK_IMAGES = 400
 DESCRIPTORS_PER_WORD = 30
 MAX_TABLE_BYTES = 2 << 30
-FOLDS = 5
-MOST_IN_FOLD = 400  # images
-ENOUGH_HELD_OUT = 250  # objects, after which no further fold is tried
 
 
 def train_detector(
@@ -131,12 +128,11 @@ def train_detector(
         examples = first_examples(usable, names, store, config)
         fit: dict[str, Array] = {}
         for number in range(config.rounds + 1):
-            work = partial(_fit_classes, store, config, examples, fit, jobs)
+            work = partial(fit_classes, store, config, examples, fit, jobs)
             fit = stages.run(f"SVMs {number + 1} of {config.rounds + 1}", work)
-            classifiers = Classifiers(*(fit[field] for field in Classifiers._fields))
-            detector = Detector(config, names, codebooks, classifiers)
+            detector = Detector(config, names, codebooks, classifiers_of(fit))
             if number < config.rounds:
-                work = partial(_mine, detector, store, usable, jobs)
+                work = partial(_mine, stages, detector, store, usable, jobs)
                 found = stages.run(f"Hard negatives {number + 1} of {config.rounds}", work)
                 examples = [
                     np.vstack([old, new[new[:, 0] != 0]])
@@ -149,7 +145,7 @@ def train_detector(
                     f"No proposal can serve as a negative example of {name!r}. "
                     "Add images without it, or in which it does not fill the frame."
                 )
-        calibration = _calibration(stages, detector, store, usable, examples, fit, jobs)
+        calibration = cross_validated(stages, detector, store, usable, examples, fit, jobs)
         replace(detector, calibration=calibration).save(output)
         stages.clear()
     sizes = count(len(names), "class", "classes"), count(len(usable), "image")
@@ -241,11 +237,17 @@ def _words(
     path = stages.path("words.bin")
 
     def describe(label: str) -> dict[str, Array]:
+        def missing(numbers: list[int]) -> Numbered:
+            work, chosen = partial(_describe, proposer, codebooks), [samples[i] for i in numbers]
+            for sample, outcome in mapper.attempt(work, chosen, label):
+                if isinstance(outcome, Failure):
+                    mapper.failures[str(sample)] = outcome.reason
+                else:
+                    yield sample.objects.index, outcome
+
         mapper.failures.clear()
-        described = mapper.map(partial(_describe, proposer, codebooks), samples, label)
-        index = WordStore.write(
-            path, len(samples), ((one.objects.index, *its) for one, its in described)
-        )
+        described = stages.by_image(label, len(samples), missing)
+        index = WordStore.write(path, len(samples), ((row, *its) for row, its in described))
         reasons = [mapper.failures.get(str(sample), "") for sample in samples]
         return {"index": index, "reasons": np.char.encode(reasons, errors="backslashreplace")}
 
@@ -263,111 +265,18 @@ def _describe(
     return pixels.shape[1], pixels.shape[0], boxes, maps
 
 
-def _fit_classes(
-    store: WordStore,
-    config: DetectorConfig,
-    examples: Sequence[Array],
-    earlier: dict[str, Array],
-    jobs: int | None,
-    label: str,
-) -> dict[str, Array]:
-    """The fields of Classifiers, and each class's alphas, from which the next round starts."""
-    tasks = [
-        (own, earlier[f"alphas {i}"], earlier["biases"][i]) if earlier else (own, np.empty(0), 0)
-        for i, own in enumerate(examples)
-    ]
-    fits = map_each(partial(_fit, store, config), tasks, jobs=jobs, label=label, unit="SVM")
-    tables, biases, alphas = zip(*fits, strict=True)
-    classifiers = Classifiers.rounded(tables, biases, SpatialPyramid(config))
-    return classifiers._asdict() | {f"alphas {i}": own for i, own in enumerate(alphas)}
-
-
-def _fit(
-    store: WordStore, config: DetectorConfig, task: tuple[Array, Array, float]
-) -> svm.Solution:
-    examples, alphas, bias = task
-    pyramid = SpatialPyramid(config)
-
-    def rows(chosen: Array) -> svm.Rows:
-        return pyramid.rows(list(map(store.maps, examples[chosen, 1])), examples[chosen, 2:])
-
-    return svm.solve(
-        rows,
-        examples[:, 0].astype(np.float64),
-        pyramid.n_functions,
-        pyramid.knots,
-        # As if the kernel were divided by a box's similarity to itself.
-        config.cost / (len(config.descriptors) * len(config.pyramid)),
-        np.random.default_rng([config.seed, len(examples)]),
-        np.pad(alphas, (0, len(examples) - len(alphas))),
-        float(bias),
-    )
-
-
 def _mine(
-    detector: Detector,
-    store: WordStore,
-    images: Sequence[AnnotatedImage],
-    jobs: int | None,
-    label: str,
-) -> dict[str, Array]:
-    found = map_each(partial(hard_negatives, detector, store), images, jobs=jobs, label=label)
-    return {"examples": np.stack(list(found), axis=1)}
-
-
-def _calibration(
     stages: Stages,
     detector: Detector,
     store: WordStore,
     images: Sequence[AnnotatedImage],
-    examples: Sequence[Array],
-    fit: dict[str, Array],
-    jobs: int | None,
-) -> Calibration | None:
-    """Cross-validation: the SVMs are solved again without a fold of the images, and detect there.
-
-    So the model itself learns from every image.
-    """
-    order = np.random.default_rng([detector.config.seed, FOLDS]).permutation(len(images))
-    judged, n_objects = [], 0
-    for number in range(min(FOLDS, len(images))):
-        fold = [images[index] for index in order[number::FOLDS][:MOST_IN_FOLD]]
-        work = partial(_held_out, detector, store, fold, examples, fit, jobs)
-        judged.append(Judged(**stages.run(f"Confidence {number + 1}", work)))
-        n_objects += sum(map(count_objects(fold).__getitem__, detector.classes))
-        if n_objects >= ENOUGH_HELD_OUT:
-            break
-    labels, scores, outcomes = map(np.concatenate, zip(*judged, strict=True))
-    counted = outcomes != IGNORED
-    is_hit = outcomes[counted] == HIT
-    calibration = calibrate(labels[counted], scores[counted], is_hit, len(detector.classes))
-    if calibration is None:
-        log.warning("Too few held-out objects were found to fit a confidence. Add images.")
-    return calibration
-
-
-def _held_out(
-    detector: Detector,
-    store: WordStore,
-    fold: Sequence[AnnotatedImage],
-    examples: Sequence[Array],
-    fit: dict[str, Array],
     jobs: int | None,
     label: str,
 ) -> dict[str, Array]:
-    """The fields of Judged, for the detections in `fold` of SVMs without its examples."""
-    others = [~np.isin(own[:, 1], [image.index for image in fold]) for own in examples]
-    start = fit | {f"alphas {i}": fit[f"alphas {i}"][kept] for i, kept in enumerate(others)}
-    fewer = [own[kept] for own, kept in zip(examples, others, strict=True)]
-    refit = _fit_classes(store, detector.config, fewer, start, jobs, label)
-    classifiers = Classifiers(*(refit[field] for field in Classifiers._fields))
-    detect = partial(_judged, replace(detector, classifiers=classifiers), store)
-    columns = zip(*map_each(detect, fold, jobs=jobs, label=label), strict=True)
-    return Judged(*map(np.concatenate, columns))._asdict()
+    def missing(numbers: list[int]) -> Numbered:
+        work, chosen = partial(hard_negatives, detector, store), [images[i] for i in numbers]
+        found = map_each(work, chosen, jobs=jobs, label=label)
+        return ((number, [rows]) for number, rows in zip(numbers, found, strict=True))
 
-
-def _judged(detector: Detector, store: WordStore, image: AnnotatedImage) -> Judged:
-    boxes, config = store.boxes(image.index), detector.config
-    on_grid = words.to_grid(boxes, *store.size(image.index), config)
-    scores = detector.grid_scores(store.maps(image.index), on_grid, config.shortlist)
-    return judge(image, detector.select(boxes, scores), detector.classes)
+    by_image = stages.by_image(label, len(images), missing)
+    return {"examples": np.stack([rows for _, (rows,) in by_image], axis=1)}

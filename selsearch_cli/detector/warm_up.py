@@ -22,7 +22,9 @@ def warm_up(config: DetectorConfig, search: bool, training: bool = False) -> Non
         maps = np.zeros((len(config.descriptors), 1, 1), np.uint16)
         box, one = np.array([[0, 0, 1, 1]], np.int32), np.ones(1)
         table = np.zeros((pyramid.n_functions, len(config.knots)), np.float32)
-        pyramid.sums(maps, box, *Classifiers.rounded([table], [0], pyramid)[:2])
+        pyramid.sums(
+            maps, box, *Classifiers.rounded([table], [0], pyramid)[:2], pyramid.first_stage
+        )
         boxes.overlaps(box, box[boxes.suppress(box, 0)])
         if training:
             rows = pyramid.rows([maps], box)

@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import h5py
@@ -11,7 +14,7 @@ from detector_scenes import scene, write_voc
 from PIL import Image
 
 from selsearch_cli.boxes import overlaps
-from selsearch_cli.detector import training
+from selsearch_cli.detector import cross_validation, training
 from selsearch_cli.detector.model import load_detector
 from selsearch_cli.errors import SelsearchError, UsageError
 
@@ -304,3 +307,141 @@ def test_a_model_of_format_1_still_detects():
     found = detector.detect(pixels, top=2)
     assert found.labels.tolist() == [1, 0]
     assert overlaps(found.boxes, np.array([square, disc])).diagonal().min() > 0.7
+
+
+def test_a_model_of_format_1_says_that_it_has_no_confidence(selsearch, voc, tmp_path):
+    detector = load_detector(FIXTURE)
+    with pytest.raises(UsageError, match="has no confidence"):
+        detector.confidence(detector.detect(scene(16)[0]))
+    run = "detector", "run", FIXTURE, voc / "JPEGImages/016.png", "-o"
+    refused = selsearch(*run, tmp_path / "out.json", "--min-confidence", 0.5, status=2)
+    assert "has no confidence" in refused.stderr
+    selsearch(*run, tmp_path / "out.json")
+    entries = json.loads((tmp_path / "out.json").read_text())
+    assert {tuple(one) for one in entries} == {("image", "label", "score", "box")}
+    show = "detector", "show", tmp_path / "out.json", voc / "JPEGImages", "-o", tmp_path / "a.png"
+    selsearch(*show)
+    assert "has no confidence" in selsearch(*show, "--min-confidence", 0.5, status=2).stderr
+    selsearch(*run, tmp_path / "set", "--format", "yolo")
+    (labels,) = tmp_path.glob("set/labels/*/016.txt")
+    assert len(labels.read_text().splitlines()) == sum(one["score"] >= 0 for one in entries) == 2
+
+
+def test_a_model_of_format_2_still_detects_and_survives_saving(tmp_path):
+    load_detector(FIXTURE.with_name("detector-v2.h5")).save(str(tmp_path / "copy.h5"))
+    detector = load_detector(tmp_path / "copy.h5")
+    found = detector.detect(scene(16)[0], top=3)
+    assert sorted(found.labels[:2]) == [0, 1]
+    assert (detector.confidence(found) > 0.5).tolist() == [True, True, False]
+
+
+def test_confident_detections_are_the_objects(detect, evaluate, found, tmp_path):
+    detect(tmp_path / "out.json", "--min-confidence", 0.5)
+    sure = json.loads((tmp_path / "out.json").read_text())
+    assert sure == [one for one in json.loads(found.read_text()) if one["confidence"] >= 0.5]
+    assert 13 <= len(sure) <= 17  # of 15 objects
+    assert json.loads(evaluate(tmp_path / "out.json", "--json").stdout)["map"] > 0.8
+    detect(tmp_path / "set", "--format", "yolo")
+    lines = [path.read_text().count("\n") for path in tmp_path.glob("set/labels/*/*.txt")]
+    assert len(lines) == 9 and sum(lines) == len(sure)
+
+
+def test_confidence_is_fitted_on_images_that_the_svms_have_not_seen(
+    train, voc, tmp_path, monkeypatch
+):
+    fit_classes, judged = cross_validation.fit_classes, cross_validation._judged
+    learned_from, held_out = set(), []
+
+    def fitting(store, config, examples, *others):
+        learned_from.clear()
+        learned_from.update(np.vstack(examples)[:, 1].tolist())
+        return fit_classes(store, config, examples, *others)
+
+    def judging(detector, store, image):
+        held_out.append((image.index, image.index in learned_from))
+        return judged(detector, store, image)
+
+    monkeypatch.setattr(cross_validation, "fit_classes", fitting)
+    monkeypatch.setattr(cross_validation, "_judged", judging)
+    train(voc, tmp_path / "model.h5")
+    assert sorted(held_out) == [(index, False) for index in range(15)]
+
+
+@pytest.mark.parametrize("names", ["001", "001 002"])
+def test_too_few_images_give_a_model_without_confidence(train, own_voc, tmp_path, names):
+    (own_voc / "ImageSets/Main/train.txt").write_text("\n".join(names.split()))
+    assert "to fit a confidence" in train(own_voc, tmp_path / "model.h5").stderr
+    assert load_detector(tmp_path / "model.h5").calibration is None
+
+
+@pytest.mark.parametrize(
+    ("stage", "function"), [("Words", "_describe"), ("Hard negatives 1 of 1", "hard_negatives")]
+)
+def test_training_resumes_within_a_stage(train, voc, model, tmp_path, monkeypatch, stage, function):
+    original, calls = getattr(training, function), []
+
+    def interrupted_once(*arguments):
+        calls.append(arguments)
+        if len(calls) == 7:
+            raise KeyboardInterrupt
+        return original(*arguments)
+
+    monkeypatch.setattr(training, function, interrupted_once)
+    train(voc, tmp_path / "model.h5", status=130)
+    assert f"{stage}: 6 of 15 images" in train(voc, tmp_path / "model.h5").stderr
+    assert len(calls) == 16 and same_models(tmp_path / "model.h5", model)
+
+
+def test_detection_carries_on_after_a_kill(selsearch, voc, model, tmp_path):
+    for number in range(300):
+        shutil.copy(voc / f"JPEGImages/{number % 24:03}.png", tmp_path / f"{number}.png")
+    run = "detector", "run", model, tmp_path, "-j", 1, "-o"
+    command = [sys.executable, "-c", "from selsearch_cli.cli import main; main()", *run]
+    with subprocess.Popen(list(map(str, [*command, tmp_path / "killed.json"]))) as process:
+        while sum(path.stat().st_size for path in tmp_path.glob("*.resume/journal*")) < 2000:
+            assert process.poll() is None
+            time.sleep(0.005)
+        process.kill()
+    assert "already done" in selsearch(*run, tmp_path / "killed.json").stderr
+    selsearch(*run, tmp_path / "whole.json")
+    assert (tmp_path / "killed.json").read_bytes() == (tmp_path / "whole.json").read_bytes()
+
+
+@pytest.fixture
+def coco_val(own_voc):
+    """The `val` images in a COCO file whose category ids are 3 and 4."""
+    coco, ids = json.loads((own_voc / "coco.json").read_text()), {"square": 3, "disc": 4}
+    coco["images"] = coco["images"][15:]
+    coco["categories"] = [{"id": id, "name": name} for name, id in ids.items()]
+    coco["annotations"] = [
+        one | {"category_id": ids[one["category_id"]]}
+        for one in coco["annotations"]
+        if one["image_id"] >= 15
+    ]
+    (own_voc / "val.json").write_text(json.dumps(coco))
+    return own_voc / "val.json"
+
+
+def test_coco_results_score_as_our_own_list(
+    selsearch, detect, evaluate, voc, found, coco_val, tmp_path
+):
+    for annotations in ("--voc", voc, "--split", "val"), ("--coco", coco_val):
+        detect(tmp_path / "results.json", "--format", "coco", *annotations)
+        scored = selsearch("detector", "eval", tmp_path / "results.json", *annotations)
+        assert scored.stdout.splitlines()[-3:] == evaluate(found).stdout.splitlines()[-3:]
+    show = "detector", "show", tmp_path / "results.json", voc, "-o", tmp_path / "a.png"
+    assert "holds COCO results" in selsearch(*show, status=1).stderr
+
+
+def test_any_detectors_coco_results(selsearch, coco_val, tmp_path):
+    path, truth = tmp_path / "results.json", json.loads(coco_val.read_text())["annotations"]
+
+    def scored(change, status=0):
+        path.write_text(json.dumps([one | {"score": 1} | change(one) for one in truth]), "utf-16")
+        return selsearch("detector", "eval", path, "--coco", coco_val, "--json", status=status)
+
+    assert json.loads(scored(lambda one: {}).stdout)["map"] == 1
+    swapped = scored(lambda one: {"category_id": 7 - one["category_id"]})
+    assert json.loads(swapped.stdout)["map"] == 0
+    assert "off by +1" in scored(lambda one: {"category_id": one["category_id"] + 1}, 1).stderr
+    assert "without a 'category_id'" in scored(lambda one: {"category_id": ""}, 1).stderr

@@ -20,7 +20,7 @@ from selsearch_cli.errors import UsageError
 
 
 def tiny(**changes):
-    return load_detector_config(**yaml.safe_load(TINY_CONFIG) | changes)
+    return load_detector_config(**yaml.safe_load(TINY_CONFIG) | {"surround": False} | changes)
 
 
 def annotated(boxes, classes, ignored=(), index=0):
@@ -36,7 +36,20 @@ def plain_histogram(maps, box, config):
         for side, level in zip(config.pyramid, levels, strict=True):
             row, column = (y + 0.5) * side // crop.shape[1], (x + 0.5) * side // crop.shape[2]
             level[descriptor, int(row), int(column), word] += 1 / crop[0].size
+    if config.surround:
+        levels.append(plain_surround(maps, box, config))
     return np.hstack([level.reshape(len(maps), -1) for level in levels]).ravel()
+
+
+def plain_surround(maps, box, config):
+    """Every point of the maps that lies beside the box, and within a quarter of it."""
+    strips, (width, height) = np.zeros((len(maps), 4, config.words)), box[2:] - box[:2]
+    for (descriptor, y, x), word in np.ndenumerate(maps):
+        row, column = (y - box[1] + 0.5) * 4 // height, (x - box[0] + 0.5) * 4 // width
+        beside, level = 0 <= column < 4, 0 <= row < 4
+        sides = beside and row == -1, level and column == -1, level and column == 4
+        strips[descriptor, :, word] += np.array([*sides, beside and row == 4]) / (width * height)
+    return strips
 
 
 def dense(rows, n_dimensions):
@@ -126,7 +139,7 @@ def test_more_knots_come_closer_to_the_exact_decision_values():
 
 
 def test_pyramids_match_plain_counts():
-    rng, config = np.random.default_rng(1), tiny(mirror=False, pyramid=[1, 2, 3, 4])
+    rng, config = np.random.default_rng(1), tiny(mirror=False, pyramid=[1, 2, 3, 4], surround=True)
     maps, boxes = rng.integers(0, 24, (2, 19, 19)).astype(np.uint16), random_boxes(rng, 40, 19)
     found = dense(SpatialPyramid(config).rows([maps] * 40, boxes), config.dimensions)
     np.testing.assert_allclose(found, [plain_histogram(maps, b, config) for b in boxes], rtol=0.008)
@@ -142,9 +155,9 @@ def test_large_boxes_are_sampled_evenly():
     np.testing.assert_allclose(found.sum(axis=1), 4, rtol=0.008)
 
 
-@pytest.mark.parametrize("n_classes", [1, 20, 33, 70])
+@pytest.mark.parametrize("n_classes", [1, 20, 25, 70])
 def test_all_classes_are_scored_in_one_pass(n_classes):
-    rng, config = np.random.default_rng(3), tiny(mirror=False)
+    rng, config = np.random.default_rng(3), tiny(mirror=False, surround=True)
     pyramid = SpatialPyramid(config)
     tables = rng.normal(size=(n_classes, config.dimensions, 3)) * config.knots
     tables *= rng.uniform(0.1, 10, (n_classes, 1, 1))
@@ -156,6 +169,41 @@ def test_all_classes_are_scored_in_one_pass(n_classes):
     expected = np.einsum("kbd,cdk->bc", hats, tables) + biases
     errors = np.abs(detector.grid_scores(maps, boxes) - expected)
     assert (errors < 0.08 * np.abs(tables).max(axis=(1, 2))).all()
+
+
+def test_the_surround_of_a_sampled_box_stays_on_the_map():
+    rng, config = np.random.default_rng(6), tiny(mirror=False, surround=True, max_points=100)
+    boxes = random_boxes(rng, 200, 60)
+    framed = np.pad(np.zeros((2, 60, 60), np.uint16), ((0, 1), (0, 0), (0, 0)), constant_values=1)
+    found = dense(SpatialPyramid(config).rows([framed[:2]] * 200, boxes), config.dimensions)
+    strips = found.reshape(200, 2, -1, config.words)[:, :, -4:]
+    assert not strips[..., 1:].any() and strips.max() <= 0.5
+    at_edge = np.hstack([boxes[:, 1::-1] == 0, boxes[:, 2:] == 60])
+    assert at_edge.any(axis=0).all() and not strips[:, 0, :, 0][at_edge].any()
+
+
+def test_a_mirrored_box_has_the_mirrored_surround():
+    rng, config = np.random.default_rng(7), tiny(surround=True)
+    pyramid, maps = SpatialPyramid(config), rng.integers(0, 24, (2, 20, 20)).astype(np.uint16)
+    table = rng.normal(size=(pyramid.n_functions, 3))
+    detector = Detector(config, ("a",), (), Classifiers.rounded([table], [0], pyramid))
+    one = detector.grid_scores(maps, np.array([[1, 4, 9, 12]], np.int32))
+    other = detector.grid_scores((maps[..., ::-1] + 12) % 24, np.array([[11, 4, 19, 12]], np.int32))
+    assert one == pytest.approx(other, abs=1e-4)
+
+
+@pytest.mark.parametrize(("bias", "n_scored"), [(-9, 20), (9, 200)])
+def test_the_shortlist_has_the_best_box_and_grows_in_a_crowd(bias, n_scored):
+    problem = Problem(tiny(mirror=False), side=20, count=60)
+    table = problem.solve(60, 1).table
+    classifiers = Classifiers.rounded([table], [bias], problem.pyramid)
+    detector = Detector(problem.config, ("a",), (), classifiers)
+    maps, boxes = problem.maps[0], random_boxes(np.random.default_rng(8), 200, 20)
+    full, some = detector.grid_scores(maps, boxes), detector.grid_scores(maps, boxes, 20)
+    scored = np.isfinite(some)
+    assert scored.sum() == n_scored and some.argmax() == full.argmax()
+    np.testing.assert_array_equal(some[scored], full[scored])
+    assert np.isfinite(detector.select(boxes, some, 1000).scores).all()
 
 
 def codebooks_of(pixels, config):
@@ -292,7 +340,7 @@ def test_average_precision_matches_the_plain_definitions():
 
 def test_the_paper_preset_is_the_papers():
     paper = load_detector_config("paper")
-    assert paper.dimensions == 360_000
+    assert (paper.dimensions, paper.shortlist) == (360_000, None)
     assert (paper.step, paper.max_negatives, paper.rounds, paper.suppression) == (1, 20_000, 2, 0.3)
     assert {(one.kind, one.sigma) for one in paper.descriptors} == {
         ("sift", 1.2), ("opponent", 1.2), ("rgb", 1.2)
