@@ -44,6 +44,11 @@ class View:
     url: str = ""
 
     @property
+    def zoom(self) -> float:
+        x0, y0, x1, y1 = self.window
+        return self.side / max(x1 - x0, y1 - y0)
+
+    @property
     def shape(self) -> float:
         """Width over height on the page, where a sliver gets margins."""
         x0, y0, x1, y1 = self.window
@@ -74,9 +79,11 @@ class Photos:
                 self.absent.append(str(error))
 
     def _draw(self, name: str) -> None:
-        image = self._file.image(name)
-        for view in self._views[name]:
-            picture = Canvas(image, view.side, view.window).picture
+        position, views = self._file.find(name), self._views[name]
+        size = int(self._file.widths[position]), int(self._file.heights[position])
+        image = self._file.image(name, max(view.zoom for view in views))
+        for view in views:
+            picture = Canvas(image, view.side, view.window, size).picture
             quality = 90 if view.side < SMALL_SIDE else 75
             view.url = data_url(picture, "webp", quality=quality, method=2)
 
