@@ -1,13 +1,14 @@
 """The candidates: the distinct boxes of an image's hierarchies that pass the size filters."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli._support.jit import kernel
-from selsearch_cli._support.lowlevel import hashed, raw
+from selsearch_cli._support.jit import kernel, step
+from selsearch_cli._support.lowlevel import hashed, offset, raw
 from selsearch_cli.config import Config
 from selsearch_cli.search.trees import Tree
 
@@ -50,74 +51,112 @@ class Candidates(NamedTuple):
 def gather(trees: Sequence[Tree], width: int, height: int, config: Config) -> Candidates:
     """The candidates of an image of this size. Of a flat hierarchy, only leaves and root count."""
     all_boxes = np.concatenate([tree.boxes for tree in trees])
-    shapes = np.array([(tree.hierarchy.n_leaves, tree.hierarchy.flat) for tree in trees])
-    nodes = np.empty((len(all_boxes), 2), np.int32)
-    rows, positions = np.empty((2, len(all_boxes)), np.int32)
-    n_kept = _list_nodes(shapes, allowed(all_boxes, width, height, config), nodes, rows, positions)
-    boxes, box_of = distinct(all_boxes.take(rows[:n_kept], axis=0))
-    return Candidates(boxes, nodes[:n_kept], rows[:n_kept], box_of, positions[:n_kept])
+    shapes = np.array(
+        [[len(tree.boxes) for tree in trees], [tree.hierarchy.flat for tree in trees]]
+    )
+    boxes, nodes = np.empty_like(all_boxes), np.empty((len(all_boxes), 2), np.int32)
+    columns = np.empty((3, len(all_boxes)), np.int32)
+    limits, table = _limits(width, height, config), _hash_table(len(all_boxes))
+    n_boxes, n_nodes = _gather(all_boxes, shapes, limits, table, boxes, nodes, columns)
+    return Candidates(boxes[:n_boxes], nodes[:n_nodes], *columns[:, :n_nodes])
 
 
 def allowed(boxes: Array, width: int, height: int, config: Config) -> Array:
     """(n,) bool: which of (n, 4) int32 boxes pass the size filters."""
     passes = np.empty(len(boxes), bool)
-    shortest, longest = config.object_size or (0, np.inf)
-    max_side, max_aspect = (
-        float(min(config.max_side or np.inf, longest)),
-        float(config.max_aspect or np.inf),
-    )
-    _filter(boxes, width, height, config.min_side, shortest, max_side, max_aspect, passes)
+    _filter(np.ascontiguousarray(boxes), _limits(width, height, config), passes)
     return passes
 
 
 def distinct(boxes: Array) -> tuple[Array, Array]:
     """The distinct ones of (n, 4) int32 boxes as they first appear, and each box's index there."""
-    table = np.full(2 << len(boxes).bit_length(), -1, np.int32)
-    kept, box_of = np.empty_like(boxes), np.empty(len(boxes), np.int32)
-    return kept[: _distinct(boxes.view(np.int64), table, kept.view(np.int64), box_of)], box_of
+    kept, box_of = np.empty(boxes.shape, np.int32), np.empty(len(boxes), np.int32)
+    n_kept = _distinct(np.ascontiguousarray(boxes), _hash_table(len(boxes)), kept, box_of)
+    return kept[:n_kept], box_of
+
+
+class _Limits(NamedTuple):
+    width: int
+    height: int
+    min_side: int
+    min_long_side: int
+    max_side: float
+    max_aspect: float
+
+
+def _limits(width: int, height: int, config: Config) -> _Limits:
+    shortest, longest = config.object_size or (0, math.inf)
+    max_side, max_aspect = min(config.max_side or math.inf, longest), config.max_aspect or math.inf
+    min_side = max(config.min_side, 1)
+    return _Limits(int(width), int(height), min_side, shortest, float(max_side), float(max_aspect))
+
+
+def _hash_table(n_boxes: int) -> Array:
+    return np.zeros(1 << (3 * n_boxes // 2).bit_length(), np.int32)
 
 
 @kernel
-def _filter(
-    boxes: Array, width: int, height: int,
-    min_side: int, min_long_side: int, max_side: float, max_aspect: float, passes: Array,
-) -> None:  # fmt: skip
-    for i in range(len(boxes)):
-        wide, high = boxes[i, 2] - boxes[i, 0], boxes[i, 3] - boxes[i, 1]
-        short, long, is_whole = min(wide, high), max(wide, high), (wide == width) & (high == height)
-        large_enough = ((short >= max(min_side, 1)) | is_whole) & (long >= min_long_side)
-        passes[i] = large_enough & (long <= max_side) & (long <= max_aspect * short)
-
-
-@kernel
-def _list_nodes(shapes: Array, passes: Array, nodes: Array, rows: Array, positions: Array) -> int:
-    n_kept = row = 0
-    for tree in range(len(shapes)):
-        n_leaves, flat = shapes[tree]
-        root = 2 * n_leaves - 2
+def _gather(
+    all_boxes: Array, shapes: Array, limits: _Limits, table: Array,
+    boxes: Array, nodes: Array, columns: Array,
+) -> tuple[int, int]:  # fmt: skip
+    """`shapes` has each tree's number of nodes, and below that whether it is flat."""
+    rows, box_of, positions = raw(columns[0]), raw(columns[1]), raw(columns[2])
+    n_boxes = n_kept = row = 0
+    for tree in range(shapes.shape[1]):
+        root, n_leaves, flat = shapes[0, tree] - 1, shapes[0, tree] // 2 + 1, shapes[1, tree]
         for node in range(root + 1):
             raw(nodes)[2 * n_kept], raw(nodes)[2 * n_kept + 1] = tree, node
-            raw(rows)[n_kept], raw(positions)[n_kept] = row, min(root + 1 - node, n_leaves)
-            n_kept += passes[row] & ((flat == 0) | (node < n_leaves) | (node == root))
+            rows[n_kept], positions[n_kept] = row, min(root + 1 - node, n_leaves)
+            proposed = (flat == 0) | (node < n_leaves) | (node == root)
+            n_kept += _passes(offset(raw(all_boxes), 4 * row), limits) & proposed
             row += 1
+    for i in range(n_kept):
+        box_of[i] = _index_of(offset(raw(all_boxes), 4 * rows[i]), table, boxes, n_boxes)
+        n_boxes += box_of[i] == n_boxes
+    return n_boxes, n_kept
+
+
+@kernel
+def _filter(boxes: Array, limits: _Limits, passes: Array) -> None:
+    for i in range(len(boxes)):
+        passes[i] = _passes(offset(raw(boxes), 4 * i), limits)
+
+
+@kernel
+def _distinct(boxes: Array, table: Array, kept: Array, box_of: Array) -> int:
+    n_kept = 0
+    for i in range(len(boxes)):
+        box_of[i] = _index_of(offset(raw(boxes), 4 * i), table, kept, n_kept)
+        n_kept += box_of[i] == n_kept
     return n_kept
 
 
-@kernel
-def _distinct(corners: Array, table: Array, kept_corners: Array, box_of: Array) -> int:
-    """Hashing with linear probing. Each box is read as two int64, one per corner."""
-    slots, kept, n_kept = raw(table), raw(kept_corners), 0
-    for i in range(len(corners)):
-        near, far = corners[i, 0], corners[i, 1]
-        slot = hashed(hashed(near) ^ far) & (len(table) - 1)
-        while slots[slot] >= 0:
-            if (kept[2 * slots[slot]] == near) & (kept[2 * slots[slot] + 1] == far):
-                break
-            slot = (slot + 1) & (len(table) - 1)
-        else:
-            slots[slot], kept[2 * n_kept], kept[2 * n_kept + 1] = n_kept, near, far
-            n_kept += 1
-        box_of[i] = slots[slot]
+@step
+def _passes(box: Any, limits: _Limits) -> Any:
+    across, down = box[2] - box[0], box[3] - box[1]
+    short, long = min(across, down), max(across, down)
+    is_whole = (across == limits.width) & (down == limits.height)
+    large_enough = ((short >= limits.min_side) | is_whole) & (long >= limits.min_long_side)
+    return large_enough & (long <= limits.max_side) & (long <= limits.max_aspect * short)
+
+
+@step
+def _index_of(box: Any, table: Array, kept: Array, n_kept: int) -> int:
+    """A box's row in `kept`, which is `n_kept` if it had to be added.
+
+    This is hashing with linear probing. A slot holds a row plus 1, or else 0.
+    """
+    x0, y0, x1, y1 = box[0], box[1], box[2], box[3]
+    slots, slot = raw(table), hashed(hashed(y0 << 32 | x0) ^ (y1 << 32 | x1))
+    while slots[slot & len(table) - 1]:
+        row = slots[slot & len(table) - 1] - 1
+        other = offset(raw(kept), 4 * row)
+        if (other[0] ^ x0) | (other[1] ^ y0) | (other[2] ^ x1) | (other[3] ^ y1) == 0:
+            return int(row)
+        slot += 1
+    added, slots[slot & len(table) - 1] = offset(raw(kept), 4 * n_kept), n_kept + 1
+    added[0], added[1], added[2], added[3] = x0, y0, x1, y1
     return n_kept
 
 

@@ -32,11 +32,23 @@ def confidence_of(forest: Forest, boxes: Array, odds: Array, contrasts: Array) -
 
 def clarity_of(forest: Forest, boxes: Array, contrasts: Array) -> Array:
     """(n,) from 0 to 1: the part of each box's odds that its contrast leaves."""
-    rows = forest.finest[::8, :, 1].astype(np.int16)
-    noise = np.median(abs(np.diff(rows, append=rows[:, :1])))
+    noise = _median_step(forest.finest[::8, :, 1].copy(), np.zeros(256, np.int64))
     pixels = areas(boxes) * (forest.finest[..., 0].size / math.prod(forest.size))
     squares = np.square(contrasts)
     return squares / (squares + _FAINT_COLOUR**2 + (_NOISE_MARGIN * noise) ** 2 / pixels)
+
+
+@kernel
+def _median_step(rows: Array, counts: Array) -> float:
+    """The median of the absolute differences along uint8 rows, each of which wraps around."""
+    for y in range(len(rows)):
+        for x in range(rows.shape[1]):
+            counts[abs(np.int64(rows[y, x]) - np.int64(rows[y, x - 1]))] += 1
+    below = lower = upper = 0
+    for count in counts:
+        below += count
+        lower, upper = lower + (below <= (rows.size - 1) // 2), upper + (below <= rows.size // 2)
+    return (lower + upper) / 2
 
 
 @kernel

@@ -44,15 +44,15 @@ def _integral_maps(forest: Forest) -> Array:
     height, width = forest.finest.shape[:2]
     rgb = ImagePyramid(forest.finest).resized(working_size(width, height, _MAX_MEGAPIXELS))
     maps = np.empty((*rgb.shape[:2], _N_MAPS), np.uint8)
-    _add_gradient(cv2.cvtColor(rgb, cv2.COLOR_RGB2YCrCb), maps)
+    row, steps = np.empty(3 * (rgb.shape[1] + 2), np.uint8), np.empty(3 * rgb.shape[1], np.int16)
+    _add_gradient(cv2.cvtColor(rgb, cv2.COLOR_RGB2YCrCb), row, steps, maps)
     return cv2.integral(maps)
 
 
 @kernel
-def _add_gradient(colours: Array, maps: Array) -> None:
+def _add_gradient(colours: Array, row: Array, steps: Array, maps: Array) -> None:
     """The gradient is half the sum of absolute central differences, with the border repeated."""
     height, width = colours.shape[:2]
-    row, steps = np.empty(3 * (width + 2), np.uint8), np.empty(3 * width, np.int16)
     padded, differences = raw(row), raw(steps)
     for y in range(height):
         level, pixels = raw(colours[y]), raw(maps[y])

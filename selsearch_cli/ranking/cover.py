@@ -173,8 +173,8 @@ def _lazy_greedy(index: BoxIndex, weights: Array, order: Array, support: Array) 
         n_placed += 1
         box, so_far = indexed_box(index.columns, i), raw(covered)
         for entry in range(index.starts[i], ends[i]):
-            for j in range(BLOCK):
-                other = raw(blocks)[entry] * BLOCK + j
+            first = raw(blocks)[entry] * BLOCK
+            for other in range(first, first + BLOCK):
                 so_far[other] = max(so_far[other], iou(box, indexed_box(index.columns, other)))
 
 

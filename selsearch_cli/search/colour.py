@@ -96,13 +96,12 @@ def smooth(workspace: Workspace, planes: Array, taps: Array) -> Array:
                 for x in range(width):
                     row[x] += tap * (np.int16(above[x]) + below[x])
             result = offset(raw(smoothed), (channel * height + y) * width)
-            share = np.float32(taps[0] / 256**2)
             for x in range(width):
-                result[x] = share * np.float32(row[x])
+                result[x] = 0
             for distance in range(1, radius + 1):
                 row[-distance], row[width - 1 + distance] = row[0], row[width - 1]
-                share = np.float32(taps[distance] / 256**2)
+            for dx in range(-radius, radius + 1):
+                share = np.float32(taps[abs(dx)] / 256**2)
                 for x in range(width):
-                    both = np.int32(np.int32(row[x - distance]) + row[x + distance])
-                    result[x] += share * np.float32(both)
+                    result[x] += share * np.float32(row[x + dx])
     return smoothed

@@ -13,8 +13,8 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import stage, step
-from selsearch_cli._support.lanes import LANES, below, compress, first_lanes
-from selsearch_cli._support.lowlevel import offset, prefetch, raw
+from selsearch_cli._support.lanes import LANES, below, compress, differ, first_lanes
+from selsearch_cli._support.lowlevel import offset, prefetch, raw, wide
 from selsearch_cli._support.workspace import Workspace, mark, release, take
 
 # Weights are rounded to whole steps, so that a counting sort can order them. Coarser steps stop
@@ -82,7 +82,7 @@ def sorted_edges(workspace: Workspace, smoothed: Array, neighbours: int, toleran
     _weigh(smoothed, planes)
     listed = take(workspace, np.int32, 2, room)
     n_edges = _list_edges(workspace, planes, width, min(tolerance, _NO_EDGE - 1), listed)
-    _counting_sort(listed, n_edges, take(workspace, np.int32, _NO_EDGE), codes, weights)
+    _counting_sort(workspace, listed, n_edges, codes, weights)
     release(workspace, top)
     return Edges(codes, weights, n_edges, (height, width))
 
@@ -168,24 +168,28 @@ def _offset_of(place: Array, plane_size: int, width: int) -> Any:
 
 @stage
 def _counting_sort(
-    listed: Array, n_edges: int, cursor_array: Array, codes: Array, weights: Array
+    workspace: Workspace, listed: Array, n_edges: int, codes: Array, weights: Array
 ) -> None:
     """Sort the listed edges by weight, stably."""
-    weight_of, code_of, cursors = raw(listed[0]), raw(listed[1]), raw(cursor_array)
+    weight_of, code_of = raw(listed[0]), raw(listed[1])
     heaviest = np.int32(0)
     for edge in range(n_edges):
         heaviest = max(heaviest, weight_of[edge])
-    for weight in range(heaviest + 1):
+    cursors = raw(take(workspace, np.int32, heaviest + LANES))
+    for weight in range(heaviest + LANES):
         cursors[weight] = 0
     for edge in range(n_edges):
         cursors[weight_of[edge]] += 1
-    start = 0
-    for weight in range(heaviest + 1):
+    occurring, n_occurring, start = raw(take(workspace, np.int32, heaviest + LANES)), 0, 0
+    for weight in range(0, heaviest + 1, LANES):
+        occurs = differ(offset(cursors, weight), 0)
+        n_occurring += compress(offset(occurring, n_occurring), weight, occurs)
+    for place in range(n_occurring):
+        weight = wide(occurring[place])
         count, cursors[weight] = cursors[weight], start
-        # Most weights fit one stroke, which needs no branch. The next weight paints over the rest.
-        for stroke in range(start, start + max(count, 1), _STROKE):
-            for i in range(_STROKE):
-                raw(weights)[stroke + i] = weight
+        # Whole strokes make this loop predictable. The next weight paints over the excess.
+        for i in range(count + _STROKE - 1 & -_STROKE):
+            raw(weights)[start + i] = weight
         start += count
     for first in range(0, n_edges, _BLOCK):
         end = min(first + _BLOCK, n_edges)

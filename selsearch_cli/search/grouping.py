@@ -41,7 +41,6 @@ _NODE = np.dtype(
     [("ceiling", np.int64)]  # a key; _NO_PAIR unless the region is a hub
     + [(name, np.int32) for name in ("x0", "y0", "x1", "y1", "size")]
     + [("row", np.int32)]  # of the histograms
-    + [("owner", np.int32)]  # a node above this one, or itself while it lives
     + [("seat", np.int32), ("partner", np.int32)]  # in the tournament; itself for the ceiling
     + [("awake", np.int32), ("asleep", np.int32)]  # the first links of its two lists
     + [("n_awake", np.int32), ("most_awake", np.int32)]
@@ -94,44 +93,53 @@ def group(
     nodes = raw(take(workspace, _NODE, 2 * n_leaves - 1))
     links = offset(raw(take(workspace, _LINK, 1 + 2 * len(pairs))), 1)
     record(links, _SPARES).next = _END
+    # For each node, one above it, or itself while it lives. On their own, these fit the cache.
+    owners = raw(take(workspace, np.int32, 2 * n_leaves - 1))
     tournament = raw(take(workspace, np.int64, 2 * n_leaves))
-    for seat in range(2 * n_leaves):
-        tournament[seat] = _NO_PAIR
+    bests = offset(tournament, n_leaves)
+    for node in range(2 * n_leaves - 1):
+        owners[node] = node
     for leaf in range(n_leaves):
         _plant(record(nodes, leaf), leaf, n_leaves, sizes[leaf], offset(raw(boxes), 4 * leaf))
-    for link in range(2 * len(pairs)):
-        node, neighbour = wide(raw(pairs)[link]), wide(raw(pairs)[link ^ 1])
-        entry, region = record(links, link), record(nodes, node)
-        entry.node, entry.next, region.awake = neighbour, region.awake, link
-        entry.key = _key(nodes, node, neighbour, histograms, measure) if link & 1 else _NO_PAIR
+        bests[leaf] = _NO_PAIR
+    for link in range(0, 2 * len(pairs), 2):
+        lower, higher = wide(raw(pairs)[link]), wide(raw(pairs)[link + 1])
+        key = _key(nodes, higher, lower, histograms, measure)
+        _prepend(record(nodes, lower), links, link, higher, wide(_NO_PAIR))
+        _prepend(record(nodes, higher), links, link + 1, lower, key)
+        bests[higher] = max(bests[higher], key)
     for leaf in range(n_leaves):
-        _enter(tournament, nodes, leaf, _best_surviving(nodes, links, leaf))
+        bests[leaf] = _entry(record(nodes, leaf), leaf, bests[leaf])
+    for seat in range(n_leaves - 1, 0, -1):
+        tournament[seat] = max(tournament[2 * seat], tournament[2 * seat + 1])
 
-    n_rows = n_nodes = n_leaves
+    n_nodes, spare_row, n_rows = n_leaves, n_leaves, n_leaves + 1
     round_number = n_woken = tolerance = 0
     too_many_awake = _CROWD + wide(4 * np.sqrt(n_leaves))
     while n_nodes < 2 * n_leaves - 1:
         winner = ~tournament[1] & _NODE_MASK
         partner = wide(record(nodes, winner).partner)
-        if record(nodes, partner).owner != partner:
-            _enter(tournament, nodes, winner, _best_surviving(nodes, links, winner))
+        if owners[partner] != partner:
+            _enter(tournament, nodes, winner, _best_surviving(nodes, owners, links, winner))
             continue
         if partner == winner:
-            partner = _near_ceiling(nodes, links, winner, tolerance)
+            partner = _near_ceiling(nodes, owners, links, winner, tolerance)
         if partner == winner:
             changed, lists = winner, _wake(record(nodes, winner))
         else:
             older, newer, changed = min(winner, partner), max(winner, partner), n_nodes
             raw(merges)[2 * (changed - n_leaves)] = older
             raw(merges)[2 * (changed - n_leaves) + 1] = newer
-            # The starting regions' rows serve other similarities; a merged region's is free.
-            row = choose(newer < n_leaves, n_rows, record(nodes, newer).row)
+            # The starting regions' rows serve other similarities; a merged region's becomes the
+            # spare one. Writing over it at once would keep the loop from vectorising.
+            row, spare_row = spare_row, choose(newer < n_leaves, n_rows, record(nodes, newer).row)
             n_rows += newer < n_leaves
             n_nodes += 1
+            owners[older] = owners[newer] = changed
             lists = _merge(nodes, older, newer, changed, row, histograms, measure)
             _seat(tournament, record(nodes, older).seat, _NO_PAIR)
         round_number += 1
-        best = _weigh(nodes, links, changed, lists, round_number, histograms, measure)
+        best = _weigh(nodes, owners, links, changed, lists, round_number, histograms, measure)
         region = record(nodes, changed)
         overfull = region.n_awake > too_many_awake
         if overfull | (partner == winner):
@@ -148,8 +156,15 @@ def group(
 @step
 def _plant(region: Any, leaf: int, n_leaves: int, size: int, box: Any) -> None:
     region.x0, region.y0, region.x1, region.y1, region.size = box[0], box[1], box[2], box[3], size
-    region.row, region.owner, region.seat, region.seen = leaf, leaf, n_leaves + leaf, 0
+    region.row, region.seat, region.seen = leaf, n_leaves + leaf, 0
     region.awake, region.asleep, region.ceiling, region.most_awake = _END, _END, _NO_PAIR, _CROWD
+
+
+@step
+def _prepend(region: Any, links: Any, link: int, neighbour: int, key: int) -> None:
+    """Put a neighbour on a region's awake list."""
+    entry = record(links, link)
+    entry.node, entry.key, entry.next, region.awake = neighbour, key, region.awake, link
 
 
 @step
@@ -166,7 +181,6 @@ def _merge(
     region.x0, region.y0 = min(small.x0, large.x0), min(small.y0, large.y0)
     region.x1, region.y1 = max(small.x1, large.x1), max(small.y1, large.y1)
     region.size, region.row, region.seat = small.size + large.size, row, record(nodes, newer).seat
-    small.owner = large.owner = region.owner = new
     region.asleep, region.ceiling, region.most_awake = large.asleep, large.ceiling, large.most_awake
 
     of_small, of_large = _row(histograms, small.row, measure), _row(histograms, large.row, measure)
@@ -193,9 +207,9 @@ def _tolerance(n_woken: int, n_leaves: int) -> int:
 
 
 @step
-def _near_ceiling(nodes: Any, links: Any, hub: int, tolerance: int) -> int:
+def _near_ceiling(nodes: Any, owners: Any, links: Any, hub: int, tolerance: int) -> int:
     """The best awake neighbour if it is within `tolerance` of the ceiling, or else the hub."""
-    best = _best_surviving(nodes, links, hub) if tolerance else _NO_PAIR
+    best = _best_surviving(nodes, owners, links, hub) if tolerance else _NO_PAIR
     gap = (record(nodes, hub).ceiling >> _NODE_BITS) - (best >> _NODE_BITS)
     return choose((best != _NO_PAIR) & (gap <= tolerance), ~best & _NODE_MASK, hub)
 
@@ -209,32 +223,35 @@ def _wake(hub: Any) -> tuple[int, int, int]:
 
 @step
 def _weigh(
-    nodes: Any, links: Any, node: int, lists: tuple[int, int, int], round_number: int,
-    histograms: Array, measure: _Measure,
+    nodes: Any, owners: Any, links: Any, node: int, lists: tuple[int, int, int],
+    round_number: int, histograms: Array, measure: _Measure,
 ) -> int:  # fmt: skip
     """Make `node`'s awake list of each living neighbour on `lists`, once. Returns the best key."""
     region = record(nodes, node)
     region.seen = round_number
-    link, second_list, third_list = wide(lists[0]), wide(lists[1]), wide(lists[2])
-    head, n_awake, best = _END, 0, _NO_PAIR
-    while max(link, second_list, third_list) != _END:
-        if link != _END:
-            entry = record(links, link)
-            neighbour = _living(nodes, entry.node)
-            following, other = entry.next, record(nodes, neighbour)
-            if other.seen != round_number:
-                other.seen, entry.node = round_number, neighbour
-                entry.next, head = head, link
-                entry.key = _key(nodes, node, neighbour, histograms, measure)
-                best, n_awake = max(best, entry.key), n_awake + 1
-                if other.ceiling != _NO_PAIR:  # this pair may be asleep on the other side
-                    _remind(other, node, entry.key, links)
-            else:
-                entry.next, record(links, _SPARES).next = record(links, _SPARES).next, link
-            link = following
-        ended = link == _END
-        link, second_list = choose(ended, second_list, link), choose(ended, third_list, second_list)
-        third_list = choose(ended, _END, third_list)
+    link, second, third = wide(lists[0]), wide(lists[1]), wide(lists[2])
+    head, spare, n_awake, best = _END, wide(record(links, _SPARES).next), 0, _NO_PAIR
+    while True:  # Whether a neighbour was met before cannot be predicted, so that is no branch.
+        for _ in range(2):
+            ended = link == _END
+            link, second = choose(ended, second, link), choose(ended, third, second)
+            third = choose(ended, _END, third)
+        if link == _END:
+            break
+        entry = record(links, link)
+        neighbour, following = _living(owners, entry.node), wide(entry.next)
+        other = record(nodes, neighbour)
+        is_new = other.seen != round_number
+        other.seen, entry.node, entry.next = round_number, neighbour, choose(is_new, head, spare)
+        head, spare, link = choose(is_new, link, head), choose(is_new, spare, link), following
+        n_awake += is_new
+    record(links, _SPARES).next, link = spare, head
+    for _ in range(n_awake):
+        entry = record(links, link)
+        entry.key = _key(nodes, node, wide(entry.node), histograms, measure)
+        best, link, other = max(best, entry.key), wide(entry.next), record(nodes, entry.node)
+        if other.ceiling != _NO_PAIR:  # this pair may be asleep on the other side
+            _remind(other, node, entry.key, links)
     region.awake, region.n_awake = head, n_awake
     return best
 
@@ -244,9 +261,8 @@ def _remind(hub: Any, neighbour: int, key: int, links: Any) -> None:
     """Wake a changed neighbour that is above a hub's ceiling; with no spare link, raise that."""
     link = record(links, _SPARES).next
     if key > hub.ceiling and link != _END:
-        entry = record(links, link)
-        record(links, _SPARES).next = entry.next
-        entry.node, entry.key, entry.next, hub.awake = neighbour, _NO_PAIR, hub.awake, link
+        record(links, _SPARES).next = record(links, link).next
+        _prepend(hub, links, wide(link), neighbour, wide(_NO_PAIR))
     else:
         hub.ceiling = max(hub.ceiling, key)
 
@@ -274,22 +290,22 @@ def _put_to_sleep(nodes: Any, links: Any, hub: Any, phase: int) -> None:
 
 
 @step
-def _living(nodes: Any, node: int) -> int:
+def _living(owners: Any, node: int) -> int:
     """The region that `node` is now part of."""
-    found = record(nodes, record(nodes, record(nodes, node).owner).owner).owner
-    while record(nodes, found).owner != found:
-        record(nodes, found).owner = record(nodes, record(nodes, found).owner).owner
-        found = record(nodes, found).owner
-    record(nodes, node).owner = found
+    found = owners[owners[owners[node]]]
+    while owners[found] != found:
+        owners[found] = owners[owners[found]]
+        found = owners[found]
+    owners[node] = found
     return wide(found)
 
 
 @step
-def _best_surviving(nodes: Any, links: Any, node: int) -> int:
+def _best_surviving(nodes: Any, owners: Any, links: Any, node: int) -> int:
     best, link = _NO_PAIR, record(nodes, node).awake
     while link != _END:
         entry = record(links, link)
-        best = max(best, choose(record(nodes, entry.node).owner == entry.node, entry.key, _NO_PAIR))
+        best = max(best, choose(owners[entry.node] == entry.node, entry.key, _NO_PAIR))
         link = entry.next
     return best
 
@@ -320,13 +336,18 @@ def _with_node(key: Any, node: int) -> int:
 
 @step
 def _enter(tournament: Any, nodes: Any, node: int, best: int) -> None:
-    """Seat a region's best pair, or its ceiling if higher."""
     region = record(nodes, node)
+    _seat(tournament, region.seat, _entry(region, node, best))
+
+
+@step
+def _entry(region: Any, node: int, best: int) -> int:
+    """Note a region's partner. Returns its key: that of its best pair, or its ceiling if higher."""
     region.partner = choose(
         region.ceiling >> _NODE_BITS > best >> _NODE_BITS, node, ~best & _NODE_MASK
     )
     best = max(best, region.ceiling)
-    _seat(tournament, region.seat, choose(best == _NO_PAIR, _NO_PAIR, _with_node(best, node)))
+    return wide(choose(best == _NO_PAIR, _NO_PAIR, _with_node(best, node)))
 
 
 @step

@@ -1,7 +1,7 @@
 """Colour and texture histograms of the starting regions (section 3.2).
 
 Histograms are whole numbers that sum to `TOTAL`, so their intersections vectorise and are the
-same on every CPU. Only the bins that the image uses get a column.
+same on every CPU. Only the range of bins that the image uses gets columns.
 """
 
 from typing import Any, NamedTuple
@@ -43,7 +43,7 @@ class PixelBins(NamedTuple):
 
 
 class Histograms(NamedTuple):
-    """`rows`, (n + n // 2, columns) int32: those of n regions, then room for merged regions.
+    """`rows`, (n + n // 2 + 1, columns) int32: those of n regions, then room for merged regions.
 
     The colour columns come before the texture columns.
     """
@@ -76,7 +76,7 @@ def histograms(
     """The histograms of either kind or both. `bins` must have those kinds."""
     n_regions, n_colour_columns = len(regions.sizes), bins.n_colour_columns * coloured
     n_columns = n_colour_columns + (bins.n_columns - bins.n_colour_columns) * textured
-    rows = take(workspace, np.int32, n_regions + n_regions // 2, n_columns)
+    rows = take(workspace, np.int32, n_regions + n_regions // 2 + 1, n_columns)
     for i in range(n_regions * n_columns):
         raw(rows)[i] = 0
     if coloured:
@@ -102,7 +102,7 @@ def _colour_columns(planes: Array, columns: Array) -> int:
             darkest, brightest = min(darkest, plane[i]), max(brightest, plane[i])
         shift: Any = n_columns - (darkest * _COLOUR_BINS >> 8)
         for i in range(planes[0].size):
-            result[i] = (plane[i] * _COLOUR_BINS >> 8) + shift
+            result[i] = np.uint8(plane[i] * _COLOUR_BINS >> 8) + np.uint8(shift)
         n_columns = (brightest * _COLOUR_BINS >> 8) + shift + 1
     return n_columns
 
@@ -143,13 +143,11 @@ def _texture_bins(
         starts[channel + 1] = n_listed
 
         for axis in range(_AXES):
-            used, shift = np.uint32(3), np.uint32(8 * axis)  # a bit for each bin
+            highest = np.int32(0)
             for i in range(starts[channel], n_listed):
-                used = np.uint32(
-                    used | np.uint32(1) << (np.uint32(bins[i]) >> shift & np.uint32(31))
-                )
+                highest = max(highest, np.int32(bins[i] & np.int32(255 << 8 * axis)))
             for i in range(_AXIS_BINS):
-                is_used = int(used >> np.uint32(i) & np.uint32(1))
+                is_used = i <= max(highest >> 8 * axis, 1)
                 columns[channel, axis, i] = n_columns * is_used
                 n_columns += is_used
     return n_columns
