@@ -46,14 +46,14 @@ def pypi(rgb):
 
 
 def selsearch(rgb, preset, rank=None):
-    from selsearch_cli import propose
-
     found = propose(rgb, preset, rank=rank)
     return found.boxes, found.confidence
 
 
 if __name__ == "__main__":
     cv2.setNumThreads(1)
+    if sys.argv[1] == "selsearch":
+        from selsearch_cli import propose
     methods = {"OpenCV": opencv, "dlib": dlib, "selectivesearch": pypi, "selsearch": selsearch}
     for line in sys.stdin:
         image = np.load(line.strip())

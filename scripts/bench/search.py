@@ -19,7 +19,8 @@ from scipy.stats import mannwhitneyu
 from selsearch_cli import list_images, load_config, open_annotations
 from selsearch_cli.annotations.examples import all_examples
 from selsearch_cli.boxes import overlaps
-from selsearch_cli.evaluation.metrics import average_recall, best_of_first, mabo
+from selsearch_cli.evaluation.matches import match_boxes
+from selsearch_cli.evaluation.metrics import average_recall, mabo
 from selsearch_cli.search.scaling import working_size
 
 # Each of ours, and the OpenCV mode that it is compared with.
@@ -64,12 +65,11 @@ class Method:
 
     def measure(self, rgb, objects):
         seconds, boxes, confidence = self.search(rgb)
-        table = overlaps(objects, boxes)
         self.seconds.append(seconds)
         self.counts.append(len(boxes))
-        self.best.append(best_of_first(table, (100, 1000, 10**9)))
+        self.best.append(match_boxes(objects, boxes, (100, 1000, 10**9)).best_of_first)
         self.confidence.extend(confidence[:FIRST])
-        self.hits.extend(table[:, :FIRST].max(axis=0, initial=0) >= 0.5)
+        self.hits.extend(overlaps(objects, boxes[:FIRST]).max(axis=0, initial=0) >= 0.5)
 
     def auc(self):
         """The chance that a hit has more confidence than a miss, over all images' first boxes."""
@@ -99,13 +99,12 @@ def samples(name, data, limit):
         yield rgb, boxes, np.array(objects.classes, str), objects.areas
 
 
-def benchmark(name, options, scratch):
-    methods = {one: Method(f"selsearch {one}", sys.executable, scratch) for one in options.ours}
-    if options.peers:
-        peers = SCENE_PEERS if name in SCENES else PEERS
-        methods |= {one: Method(one, options.peers, scratch) for one in peers}
+def benchmark(name, data, limit, ours, peers, python, scratch):
+    """The figures of some of our methods, and of some `peers` that `python` can run."""
+    methods = {one: Method(f"selsearch {one}", sys.executable, scratch) for one in ours}
+    methods |= {one: Method(one, python, scratch) for one in peers}
     classes, areas = [], []
-    remaining = samples(name, options.data, options.images)
+    remaining = samples(name, data, limit)
     while turn := list(islice(remaining, TURN)):
         for method in methods.values():
             if not method.seconds:
@@ -191,7 +190,11 @@ if __name__ == "__main__":
     tables = {}
     with tempfile.TemporaryDirectory() as folder:
         for set_name in arguments.sets:
-            tables[set_name] = benchmark(set_name, arguments, Path(folder))
+            peers = (SCENE_PEERS if set_name in SCENES else PEERS) if arguments.peers else []
+            tables[set_name] = benchmark(
+                set_name, arguments.data, arguments.images, arguments.ours,
+                peers, arguments.peers, Path(folder),
+            )  # fmt: skip
             print_table(set_name, tables[set_name])
     if set(SCENES) <= set(tables):
         print_table("Mean of the scenes", mean_of([tables[scene] for scene in SCENES]))

@@ -1,4 +1,4 @@
-"""Where the search's time goes, how it grows with the image, and what threads and compiling cost.
+"""Where the search's time goes, how it grows with the image, and what compiling costs.
 
 Usage: python scripts/bench/stages.py FOLDER_OF_JPEGS
 """
@@ -69,12 +69,11 @@ def wall_seconds(work, images):
 
 
 def stages(photos):
-    heading("ms", *STAGES, "Ranking", "All", "All, 2 threads")
+    heading("ms", *STAGES, "Ranking", "All")
     for preset in PRESETS:
-        threaded = wall_seconds(partial(propose, config=preset, threads=2), photos)
         whole = wall_seconds(partial(propose, config=preset), photos)
         parts = stage_seconds(load_config(preset), photos).values()
-        row(f"`{preset}`", *(1000 * seconds for seconds in (*parts, whole, threaded)))
+        row(f"`{preset}`", *(1000 * seconds for seconds in (*parts, whole)))
 
 
 def growth(photos):

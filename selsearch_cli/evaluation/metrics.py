@@ -17,15 +17,6 @@ def best_overlaps(objects: Array, boxes: Array) -> Array:
     return match_boxes(objects, boxes).best
 
 
-def best_of_first(table: Array, counts: Sequence[int]) -> Array:
-    """(n, len(counts)): the best of the first columns of (n, m) overlaps, for rising counts."""
-    best = np.zeros((len(table), len(counts)))
-    starts = [start for start in (0, *counts[:-1]) if start < table.shape[1]]
-    if starts:
-        best[:, : len(starts)] = np.maximum.reduceat(table[:, : counts[-1]], starts, axis=1)
-    return np.maximum.accumulate(best, axis=1)
-
-
 def abo(best: Array, classes: Classes) -> dict[str, float]:
     """Average best overlap by class (the paper's equation 7), from (n,) best overlaps."""
     names, members = np.unique(classes, return_inverse=True)

@@ -11,7 +11,6 @@ from pycocotools.cocoeval import COCOeval
 from stored import store_proposals
 
 from selsearch_cli import Proposals, load_config, propose
-from selsearch_cli.evaluation import metrics
 from selsearch_cli.evaluation.sizes import advise
 
 MISS = [190, 90, 200, 100]
@@ -227,14 +226,6 @@ def test_a_search_for_other_sizes_is_told_so():
     boxes, areas, missed = np.array([[0, 0, 90, 50]]), np.array([10**4]), np.array([True])
     assert "searched for, 8:30" in advise(boxes, areas, missed, (8, 30)).text
     assert not advise(boxes, 10**4 * areas, missed, (50, 100)).text
-
-
-def test_best_of_first_against_slices():
-    rng = np.random.default_rng(0)
-    for n_boxes in (0, 1, 2, 5, 6, 9, 30):
-        table = rng.random((3, n_boxes))
-        expected = [[max(row[:count], default=0) for count in (1, 2, 5, 9)] for row in table]
-        assert metrics.best_of_first(table, (1, 2, 5, 9)).tolist() == expected
 
 
 def pycocotools_scorer(path, boxes_by_name):
