@@ -160,12 +160,16 @@ def _index_of(box: Any, table: Array, kept: Array, n_kept: int) -> int:
     return n_kept
 
 
-@kernel
 def lowest_of_each_box(box_of: Array, values: Array, n_boxes: int) -> Array:
     """For each box, the index of the first of its nodes with the lowest of the float64 `values`."""
-    lowest, chosen = np.full(n_boxes, np.inf), np.empty(n_boxes, np.int64)
+    chosen = np.empty(n_boxes, np.int64)
+    _find_lowest(box_of, values, np.full(n_boxes, np.inf), chosen)
+    return chosen
+
+
+@kernel
+def _find_lowest(box_of: Array, values: Array, lowest: Array, chosen: Array) -> None:
     for i in range(len(values)):
         box = np.uint32(box_of[i])
         if values[i] < lowest[box]:
             lowest[box], chosen[box] = values[i], i
-    return chosen

@@ -51,10 +51,17 @@ def _median_step(rows: Array, counts: Array) -> float:
     return (lower + upper) / 2
 
 
-@kernel
 def vote_odds(boxes: Array, support: Array, contrasts: Array, width: int, height: int) -> Array:
     """(n,) odds for (n, 4) boxes, from their support in the votes' cover and their contrasts."""
     odds = np.empty(len(boxes))
+    _fill_odds(boxes, support, contrasts, width, height, odds)
+    return odds
+
+
+@kernel
+def _fill_odds(
+    boxes: Array, support: Array, contrasts: Array, width: int, height: int, odds: Array
+) -> None:
     for i in range(len(boxes)):
         box = offset(raw(boxes), 4 * i)
         area = np.float64(box[2] - box[0]) * (box[3] - box[1]) / (width * height)
@@ -63,7 +70,6 @@ def vote_odds(boxes: Array, support: Array, contrasts: Array, width: int, height
         subject = _three_quarters(support[i] * subject_prior(box, width, height))
         compact = _three_quarters(support[i] / _three_quarters(area)) ** 2
         odds[i] = _SUBJECT_ODDS * subject + _COMPACT_ODDS * compact / (contrasts[i] + FLAT_COLOUR)
-    return odds
 
 
 @step

@@ -7,19 +7,24 @@ this one accepts a gain within a fifth of the best bound. Gains are summed as in
 sums vectorise and are the same on every CPU.
 """
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
-from selsearch_cli._support.lowlevel import offset, raw
+from selsearch_cli._support.lanes import LANES, compress, differ, first_lanes
+from selsearch_cli._support.lowlevel import offset, raw, wide
+from selsearch_cli._support.threads import thread_map
 
 BLOCK = 32
 _TOTAL_WEIGHT = 1 << 30
 _INDEX_BITS = 31
 _BUCKET_SHIFT = 17  # A float32's bits without these last ones step through an octave in 64 parts.
 _N_BUCKETS = 32 * 64
+_USUAL_BLOCKS = 24  # near each box; more take a further call
+_LEAST_PART = 1000  # boxes for one thread
 _SLACK = 20  # This many buckets make about a fifth.
 # Each byte with its bits four places apart, so that four of them interleave to a Z-order key.
 _SPREAD = np.array([int(f"{byte:b}", 16) for byte in range(256)])
@@ -56,24 +61,69 @@ class Cover(NamedTuple):
     support: Array
 
 
+class _State(NamedTuple):
+    """The `blocks` that each box can still gain in, up to its place in `ends`, and beside the
+    index's columns each box's weight and the IoU by which it is `covered` so far.
+    """
+
+    blocks: Array
+    ends: Array
+    weights: Array
+    covered: Array
+
+
 def by_weight(weights: Array) -> Array:
     """Indices by falling weight, compared as float32. Ties keep their order."""
     return _argsort(-weights.astype(np.float32).view(np.int32).astype(np.int64))
 
 
-def index_boxes(boxes: Array, floor: float) -> BoxIndex:
+def index_boxes(boxes: Array, floor: float, threads: int = 1) -> BoxIndex:
     """Index (n, 4) int32 boxes. Blocks are compared in pairs, so keep n under a million."""
-    indices = _argsort(_z_order(boxes, _SPREAD))
-    return BoxIndex(indices, *_pack(boxes, indices, np.float32(floor)), np.float32(floor))
+    keys = np.zeros(len(boxes), np.int64)
+    _z_order(boxes, _SPREAD, keys)
+    indices, n_blocks = _argsort(keys), -(-len(boxes) // BLOCK)
+    columns, bounds = (
+        np.empty((5, n_blocks * BLOCK), np.float32),
+        np.empty((8, n_blocks), np.float32),
+    )
+    _pack(boxes, indices, columns, bounds)
+    counts, least = np.zeros(len(boxes) + 1, np.int64), np.float32(floor)
+
+    def near_blocks(part: tuple[int, int]) -> Array:
+        scratch = np.empty((2, n_blocks + LANES), np.int32), np.empty_like(bounds)
+        listed, (first, end) = [np.empty(0, np.int32)], part
+        while first < end:
+            blocks = np.empty(_USUAL_BLOCKS * (end - first) + BLOCK * n_blocks + LANES, np.int32)
+            first, n_listed = _list_near(
+                columns, bounds, least, first, end, *scratch, counts, blocks
+            )
+            listed.append(blocks[:n_listed])
+        return np.concatenate(listed)
+
+    blocks = np.concatenate(thread_map(near_blocks, _parts(len(boxes), threads), threads))
+    return BoxIndex(indices, columns, counts.cumsum(), blocks, least)
 
 
-def greedy_cover(index: BoxIndex, weights: Array, limit: int | None) -> Cover:
+def greedy_cover(index: BoxIndex, weights: Array, limit: int | None, threads: int = 1) -> Cover:
     """Pick `limit` of the indexed boxes. `weights`, (n,), are in their original order."""
     scaled = index.arranged(weights * (_TOTAL_WEIGHT / (weights.sum() or 1)))
+    covered = np.full(len(scaled), index.floor, np.float32)
+    state = _State(index.blocks.copy(), index.starts[1:].copy(), scaled, covered)
+    gains, support = np.empty(len(weights), np.int64), np.empty(len(weights))
+    thread_map(
+        lambda part: _first_gains(index, state, *part, gains), _parts(len(gains), threads), threads
+    )
+    support[index.indices] = gains / _TOTAL_WEIGHT
     order = np.empty(min(limit or len(weights), len(weights)), np.int64)
-    support = np.empty(len(weights))
-    _lazy_greedy(index, scaled, order, support)
+    heads, following = np.full(_N_BUCKETS, -1, np.int32), np.empty(len(gains), np.int32)
+    _lazy_greedy(index, state, gains, heads, following, order)
     return Cover(index.indices[order], support)
+
+
+def _parts(n_boxes: int, threads: int) -> list[tuple[int, int]]:
+    """Ranges of whole blocks: a few for each thread, unless that would make them small."""
+    n_parts = min(4 * threads - 3, n_boxes // _LEAST_PART) or 1
+    return list(pairwise([*(n_boxes * i // n_parts & -BLOCK for i in range(n_parts)), n_boxes]))
 
 
 def _argsort(keys: Array) -> Array:
@@ -82,38 +132,41 @@ def _argsort(keys: Array) -> Array:
 
 
 @kernel
-def _z_order(boxes: Array, spread: Array) -> Array:
-    keys, low, high = np.zeros(len(boxes), np.int64), 1 << 31, 0
+def _z_order(boxes: Array, spread: Array, keys: Array) -> None:
+    low, high = 1 << 31, 0
     for i in range(boxes.size):
         low, high = min(low, raw(boxes)[i]), max(high, raw(boxes)[i])
     to_byte = 255 / max(high - low, 1)
     for i in range(len(boxes)):
         for side in range(4):
             keys[i] |= raw(spread)[int((boxes[i, side] - low) * to_byte)] << side
-    return keys
 
 
 @kernel
-def _pack(boxes: Array, indices: Array, floor: Any) -> tuple[Array, Array, Array]:
-    n_blocks = (len(boxes) + BLOCK - 1) // BLOCK
-    columns = np.empty((5, n_blocks * BLOCK), np.float32)
-    lows, highs = np.empty((4, n_blocks), np.float32), np.empty((4, n_blocks), np.float32)
+def _pack(boxes: Array, indices: Array, columns: Array, bounds: Array) -> None:
+    """`bounds` gets each block's four lowest sides, and then its four highest."""
     for i in range(columns.shape[1]):
         block, is_first = i // BLOCK, i % BLOCK == 0
         for side in range(4):
             value = columns[side, i] = np.float32(boxes[indices[min(i, len(boxes) - 1)], side])
-            lows[side, block] = value if is_first else min(lows[side, block], value)
-            highs[side, block] = value if is_first else max(highs[side, block], value)
+            bounds[side, block] = value if is_first else min(bounds[side, block], value)
+            bounds[4 + side, block] = value if is_first else max(bounds[4 + side, block], value)
         columns[4, i] = (columns[2, i] - columns[0, i]) * (columns[3, i] - columns[1, i])
 
-    starts, blocks = np.zeros(len(boxes) + 1, np.int64), np.empty(16 * len(boxes), np.int32)
-    met, is_near = np.empty(n_blocks, np.int32), np.empty(n_blocks, np.int32)
-    ranges, n_met, n_listed = np.empty((8, n_blocks), np.float32), 0, 0
-    for i in range(len(boxes)):
+
+@kernel
+def _list_near(
+    columns: Array, bounds: Array, floor: Any, first: int, end: int,
+    scratch: Array, ranges: Array, counts: Array, blocks: Array,
+) -> tuple[int, int]:  # fmt: skip
+    """List the blocks near each box of a range. Returns the box reached and the list's length."""
+    n_blocks, met, is_near = bounds.shape[1], raw(scratch[0]), raw(scratch[1])
+    n_met = n_listed = 0
+    for i in range(first, end):
         if i % BLOCK == 0:
-            n_met = _meeting_blocks(lows, highs, i // BLOCK, is_near, met, ranges)
-            if n_listed + BLOCK * n_met > len(blocks):
-                blocks = np.concatenate((blocks, np.empty(len(blocks) + BLOCK * n_met, np.int32)))
+            n_met = _meeting_blocks(bounds, i // BLOCK, is_near, met, raw(ranges))
+            if n_listed + BLOCK * n_met + LANES > len(blocks):
+                return i, n_listed
         box, low, high = indexed_box(columns, i), raw(ranges), offset(raw(ranges), 4 * n_blocks)
         for j in range(n_met):
             # Of all boxes within a block's ranges, the one with the nearest sides overlaps most.
@@ -121,59 +174,61 @@ def _pack(boxes: Array, indices: Array, floor: Any) -> tuple[Array, Array, Array
             y0 = min(max(box[1], low[n_blocks + j]), high[n_blocks + j])
             x1 = min(max(box[2], low[2 * n_blocks + j]), high[2 * n_blocks + j])
             y1 = min(max(box[3], low[3 * n_blocks + j]), high[3 * n_blocks + j])
-            raw(is_near)[j] = iou(box, (x0, y0, x1, y1, (x1 - x0) * (y1 - y0))) > floor
-        for j in range(n_met):
-            raw(blocks)[n_listed] = raw(met)[j]
-            n_listed += raw(is_near)[j]
-        starts[i + 1] = n_listed
-    return columns, starts, blocks[:n_listed]
+            is_near[j] = iou(box, (x0, y0, x1, y1, (x1 - x0) * (y1 - y0))) > floor
+        n_before = n_listed
+        for j in range(0, n_met, LANES):
+            near = differ(offset(is_near, j), 0) & first_lanes(n_met - j)
+            n_listed += compress(offset(raw(blocks), n_listed), offset(met, j), near)
+        counts[i + 1] = n_listed - n_before
+    return end, n_listed
 
 
 @step
-def _meeting_blocks(
-    lows: Array, highs: Array, block: int, meets: Array, met: Array, ranges: Array
-) -> int:
-    """List in `met` the blocks whose bounds meet this one's, with their lows and highs."""
-    n_blocks, n_met = len(met), 0
-    left, top, right, bottom = raw(lows[0]), raw(lows[1]), raw(highs[2]), raw(highs[3])
+def _meeting_blocks(bounds: Array, block: int, meets: Any, met: Any, ranges: Any) -> int:
+    """List in `met` the blocks whose bounds meet this one's, and in `ranges` their bounds."""
+    n_blocks, n_met = bounds.shape[1], 0
+    left, top, right, bottom = raw(bounds[0]), raw(bounds[1]), raw(bounds[6]), raw(bounds[7])
     x0, y0, x1, y1 = left[block], top[block], right[block], bottom[block]
     for j in range(n_blocks):
-        raw(meets)[j] = (left[j] < x1) & (right[j] > x0) & (top[j] < y1) & (bottom[j] > y0)
+        meets[j] = (left[j] < x1) & (right[j] > x0) & (top[j] < y1) & (bottom[j] > y0)
     for j in range(n_blocks):
-        if raw(meets)[j]:
-            raw(met)[n_met] = j
-            for side in range(4):
-                raw(ranges)[side * n_blocks + n_met] = raw(lows)[side * n_blocks + j]
-                raw(ranges)[(4 + side) * n_blocks + n_met] = raw(highs)[side * n_blocks + j]
+        if meets[j]:
+            met[n_met] = j
+            for side in range(8):
+                ranges[side * n_blocks + n_met] = raw(bounds)[side * n_blocks + j]
             n_met += 1
     return n_met
 
 
 @kernel
-def _lazy_greedy(index: BoxIndex, weights: Array, order: Array, support: Array) -> None:
+def _first_gains(index: BoxIndex, state: _State, first: int, end: int, gains: Array) -> None:
+    for i in range(first, end):
+        gains[i] = _gain(index, state, i)
+
+
+@kernel
+def _lazy_greedy(
+    index: BoxIndex, state: _State, gains: Array, heads: Array, following: Array, order: Array
+) -> None:
     """Gains only fall, so a stale one is an upper bound. The boxes wait in a bucket queue."""
-    covered = np.full(len(weights), index.floor, np.float32)
-    blocks, ends = index.blocks.copy(), index.starts[1:].copy()
-    heads, following = np.full(_N_BUCKETS, -1, np.int32), np.empty(len(ends), np.int32)
-    for i in range(len(ends)):
-        gain = _gain(index, i, blocks, ends, weights, covered)
-        support[index.indices[i]], bucket = gain / _TOTAL_WEIGHT, _bucket(gain)
+    for i in range(len(gains)):
+        bucket = _bucket(gains[i])
         following[i], heads[bucket] = heads[bucket], i
     n_placed, best = 0, _N_BUCKETS - 1
     while n_placed < len(order):
         while heads[best] < 0:
             best -= 1
-        i = heads[best]
+        i = wide(heads[best])
         heads[best] = following[i]
-        bucket = _bucket(_gain(index, i, blocks, ends, weights, covered))
+        bucket = _bucket(_gain(index, state, i))
         if bucket + _SLACK < best:
             following[i], heads[bucket] = heads[bucket], i
             continue
         order[n_placed] = i
         n_placed += 1
-        box, so_far = indexed_box(index.columns, i), raw(covered)
-        for entry in range(index.starts[i], ends[i]):
-            first = raw(blocks)[entry] * BLOCK
+        box, so_far = indexed_box(index.columns, i), raw(state.covered)
+        for entry in range(index.starts[i], state.ends[i]):
+            first = raw(state.blocks)[entry] * BLOCK
             for other in range(first, first + BLOCK):
                 so_far[other] = max(so_far[other], iou(box, indexed_box(index.columns, other)))
 
@@ -186,10 +241,9 @@ def _bucket(gain: int) -> Any:
 
 
 @step
-def _gain(
-    index: BoxIndex, i: int, blocks: Array, ends: Array, weights: Array, covered: Array
-) -> Any:
+def _gain(index: BoxIndex, state: _State, i: int) -> Any:
     """What box i would add. A block that gives nothing never will, so it leaves the box's list."""
+    blocks, ends, weights, covered = state
     box, total, end = indexed_box(index.columns, i), 0, raw(index.starts)[i]
     for entry in range(end, raw(ends)[i]):
         block, gain = raw(blocks)[entry], np.int32(0)

@@ -1,12 +1,16 @@
 """Objectness without labels: the regions of all hierarchies vote for their boxes."""
 
+from collections.abc import Callable
+from functools import partial
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
-from selsearch_cli._support.lowlevel import offset, raw
+from selsearch_cli._support.lowlevel import choose, offset, raw
+from selsearch_cli._support.threads import thread_map
 from selsearch_cli.config import FLAT, Config
 from selsearch_cli.ranking.candidates import Candidates
 from selsearch_cli.ranking.contrast import box_contrasts
@@ -35,6 +39,17 @@ def count_votes(
     size of the image, so those of tiles can be compared. `upright` adds what holds for whole
     photos only: a prior for tall boxes, clear of the top edge, and for a large, central subject.
     """
+    jobs: list[Callable[[], tuple[Array, ...]]] = [
+        partial(box_contrasts, forest, candidates.boxes),
+        partial(_node_votes, forest, candidates, config),
+    ]
+    (colours, edges), (weights, counts, nodes) = thread_map(call, jobs, forest.threads)
+    _weigh_boxes(candidates.boxes, *forest.size, upright, counts, colours, edges, weights)
+    return Votes(weights, nodes, colours)
+
+
+def _node_votes(forest: Forest, candidates: Candidates, config: Config) -> tuple[Array, ...]:
+    """Per box: the sum of its nodes' votes, their number, and the index of the strongest."""
     n_measures = [
         len(one.similarity) if one.similarity != FLAT else 1 for one in config.hierarchies
     ]
@@ -43,29 +58,26 @@ def count_votes(
     # Hierarchies with coarse starting regions and many similarity measures are the most reliable.
     trust = pixels.max() / n_leaves * n_measures
     shares = np.concatenate([tree.shares for tree in forest.trees])
-    colours, edges = box_contrasts(forest, candidates.boxes)
-    weights, counts = np.zeros((2, len(candidates.boxes)))
-    votes = Votes(weights, np.zeros(len(weights), np.int64), colours)
-    _sum_nodes(candidates, shares, pixels, trust, votes, counts)
-    _weigh_boxes(candidates.boxes, *forest.size, upright, counts, colours, edges, weights)
-    return votes
+    tallies, nodes = np.zeros((3, len(candidates.boxes))), np.zeros(len(candidates.boxes), np.int64)
+    _sum_nodes(candidates, shares, pixels, trust, tallies, nodes)
+    return tallies[0], tallies[1], nodes
 
 
 @kernel
 def _sum_nodes(
-    candidates: Candidates, shares: Array, pixels: Array, trust: Array, votes: Votes, counts: Array
+    candidates: Candidates, shares: Array, pixels: Array, trust: Array, tallies: Array, nodes: Array
 ) -> None:
-    strongest = np.zeros(len(counts))
+    sums, counts, strongest = raw(tallies[0]), raw(tallies[1]), raw(tallies[2])
     for i in range(len(candidates.rows)):
         tree, box = candidates.nodes[i, 0], candidates.box_of[i]
         share = raw(shares)[candidates.rows[i]]
         size = share * raw(pixels)[tree]
         resolved = size / (size + _FEW_PIXELS)
         vote = raw(trust)[tree] * share / candidates.positions[i] * resolved**2
-        raw(votes.weights)[box] += vote
-        raw(counts)[box] += 1
-        raw(votes.nodes)[box] = i if vote > raw(strongest)[box] else raw(votes.nodes)[box]
-        raw(strongest)[box] = max(raw(strongest)[box], vote)
+        sums[box] += vote
+        counts[box] += 1
+        raw(nodes)[box] = choose(vote > strongest[box], i, raw(nodes)[box])
+        strongest[box] = max(strongest[box], vote)
 
 
 @kernel

@@ -27,8 +27,8 @@ from selsearch_cli.search.trees import Size, Tree, trees_of
 class Forest(NamedTuple):
     """The image as searched, its full size, each segmentation's labels and each strategy's tree.
 
-    `finest` is the image at the largest scale of any strategy. `is_tile` says that it is only a
-    part of a scene, so that a box's place in it means nothing.
+    `finest` is the image at the largest scale of any strategy. Its ranking may use `threads` too.
+    `is_tile` says that it is only a part of a scene, so that a box's place in it means nothing.
     """
 
     rgb: Array
@@ -36,6 +36,7 @@ class Forest(NamedTuple):
     labels: list[Array]
     trees: list[Tree]
     finest: Array
+    threads: int = 1
     is_tile: bool = False
 
 
@@ -90,7 +91,7 @@ def grow_forest(
     grown = [one for some in thread_map(grow, _tasks(strategies, threads), threads) for one in some]
     trees = [tree for _, trees in grown for tree in trees]
     finest = scaled(strategies[-1].scale)
-    return Forest(rgb, full_size, [labels for labels, _ in grown], trees, finest)
+    return Forest(rgb, full_size, [labels for labels, _ in grown], trees, finest, threads)
 
 
 @lru_cache(32)

@@ -143,7 +143,7 @@ def _texture_bins(
         starts[channel + 1] = n_listed
 
         for axis in range(_AXES):
-            highest = np.int32(0)
+            highest: Any = np.int32(0)
             for i in range(starts[channel], n_listed):
                 highest = max(highest, np.int32(bins[i] & np.int32(255 << 8 * axis)))
             for i in range(_AXIS_BINS):

@@ -10,6 +10,7 @@ from selsearch_cli import ProposalFile, propose
 from selsearch_cli.annotations.examples import all_examples
 from selsearch_cli.annotations.voc import VocAnnotations
 from selsearch_cli.boxes import overlaps
+from selsearch_cli.ranking.confidence import _median_step
 
 ORDERS = ["consensus", "learned"]
 PHOTO = scene(1, 150, 200, noise=15, n_objects=10)[0]
@@ -20,6 +21,13 @@ EMPTY = {
     "grey noise": RANDOM.integers(0, 256, (300, 400), np.uint8),
     "faint noise": RANDOM.normal(128, 4, (300, 400, 3)).astype(np.uint8),
 }
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 2), (2, 3), (3, 3), (4, 40)])
+def test_noise_is_the_median_step_along_rows(shape):
+    rows = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    expected = np.median(abs(rows.astype(int) - np.roll(rows, 1, axis=1)))
+    assert _median_step(rows, np.zeros(256, np.int64)) == expected
 
 
 def test_the_papers_order_has_none():

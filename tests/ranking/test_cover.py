@@ -57,3 +57,15 @@ def test_support_is_what_a_box_would_cover_alone():
     expected = np.maximum(overlaps(boxes, boxes) - 0.5, 0) @ weights / weights.sum()
     support = greedy_cover(index_boxes(boxes, 0.5), weights, 1).support
     np.testing.assert_allclose(support, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("side", [3, 500])
+def test_threads_change_nothing(side):
+    """At the smaller side every block is near every box, so the lists outgrow their first room."""
+    boxes, weights = random_boxes(1, 3333, side), np.random.default_rng(0).random(3333)
+    index, spread = index_boxes(boxes, 0.5), index_boxes(boxes, 0.5, threads=3)
+    assert all(map(np.array_equal, index, spread))
+    alone = greedy_cover(index, weights, 200)
+    assert all(map(np.array_equal, alone, greedy_cover(spread, weights, 200, threads=3)))
+    expected = np.maximum(overlaps(boxes[:50], boxes) - 0.5, 0) @ weights / weights.sum()
+    np.testing.assert_allclose(alone.support[:50], expected, atol=2e-6)
