@@ -42,6 +42,14 @@ def test_help_fits_one_screen_or_is_grouped(selsearch, path):
     assert flags_of(COMMANDS[path]) <= {flag for flags in listed for flag in flags}
 
 
+@every_command
+def test_examples_use_commands_and_options_that_exist(selsearch, path):
+    for example in re.findall(r"^    selsearch (.*)", selsearch(*path, "--help").stdout, re.M):
+        words = tuple(example.split())
+        command = COMMANDS.get(words[:2]) or COMMANDS[words[:1]]
+        assert set(re.findall(r" (--?[a-z][\w-]*)", example)) <= flags_of(command), example
+
+
 def test_every_option_with_a_heading_exists():
     assert set(" ".join(HEADINGS.values()).split()) <= set().union(
         *map(flags_of, COMMANDS.values())

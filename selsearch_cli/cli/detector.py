@@ -60,7 +60,7 @@ def train(config: Any, seed: int | None, **given: Any) -> Any:
     \b
     Examples:
       selsearch detector train --voc VOC2007 --split train -o model.h5
-      selsearch detector train --coco train.json --images train/ --classes cat,dog -o pets.h5
+      selsearch detector train --coco train.json --images train/ -o model.h5
     """
     config = options.call("detector.config.load_detector_config", source=config, seed=seed)
     return options.call("detector.training.train_detector", config=config, **given)
@@ -73,7 +73,7 @@ def train(config: Any, seed: int | None, **given: Any) -> Any:
 @click.option(
     "--top", metavar="N", type=click.IntRange(min=1), help="Detections per image.  [default: 100]"
 )
-@click.option("--min-score", type=float, help="Leave out detections that score less.")
+@click.option("--min-score", metavar="S", type=float, help="Leave out detections that score less.")
 @click.option(
     "--min-confidence", metavar="C", type=click.FloatRange(0, 1),
     help="Leave out those less likely to be right.  [default: 0.5 for a data set]",
@@ -83,17 +83,18 @@ def train(config: Any, seed: int | None, **given: Any) -> Any:
 @options.allow_failures
 @options.overwrite
 def run(**given: Any) -> Any:
-    """Find objects, and write a list of {"image", "label", "score", "box", "confidence"}.
+    """Find objects in images with a trained model.
 
-    Each image gets its best 100 detections, of which most are wrong: average precision needs the
-    doubtful ones too. The confidence is the chance that one is right. Repeat the command to carry
-    on after an interruption.
+    The output is a list of {"image", "label", "score", "box", "confidence"}. Each image gets its
+    best 100 detections, of which most are wrong: average precision needs the doubtful ones too.
+    The confidence is the chance that one is right. Repeat the command to carry on after an
+    interruption.
 
     \b
     Examples:
-      selsearch detector run model.h5 photos/ --min-confidence 0.5 -o detections.json
-      selsearch detector run model.h5 VOC2007/JPEGImages --list val.txt -o val.json
-      selsearch detector run model.h5 val/ --format coco --coco val.json -o results.json
+      selsearch detector run model.h5 photos/ --min-confidence 0.5 -o sure.json
+      selsearch detector run model.h5 JPEGImages --list val.txt -o val.json
+      selsearch detector run model.h5 val/ --format coco --coco v.json -o r.json
       selsearch detector run model.h5 photos/ --format yolo -o dataset/
     """
     return options.call("detector.running.run_detector", **given)
@@ -109,7 +110,7 @@ def run(**given: Any) -> Any:
 @_images
 @options.as_json
 def evaluate(**given: Any) -> Any:
-    """Measure VOC average precision, by the 11-point and the all-points rule.
+    """Measure average precision, by VOC's 11-point and all-points rules.
 
     A detection is right if it overlaps an object of its class by 0.5 or more, and is that object's
     best. Difficult and crowd objects count neither way. The file is from `detector run`, or holds
@@ -117,7 +118,7 @@ def evaluate(**given: Any) -> Any:
 
     \b
     Examples:
-      selsearch detector eval val.json --voc VOC2007 --split val --plot pr.png --pictures best.jpg
+      selsearch detector eval val.json --voc VOC2007 --split val --plot pr.png
       selsearch detector eval results.json --coco instances_val.json --json
     """
     return options.call("detector.evaluate.evaluate_detections", **given)
@@ -127,14 +128,15 @@ def evaluate(**given: Any) -> Any:
 @_detections
 @options.listing
 @options.output("The picture to make.")
-@click.option("--min-score", type=float, help="Draw none that score less.")
+@click.option("--min-score", metavar="S", type=float, help="Draw none that score less.")
 @click.option(
     "--min-confidence", metavar="C", type=click.FloatRange(0, 1),
     help="Draw none that are less likely.  [default: 0.3, or the best one]",
 )  # fmt: skip
 @click.option(
-    "--count", type=click.IntRange(1, 400), default=20, show_default=True, help="Images to draw."
-)
+    "--count", metavar="N", type=click.IntRange(1, 400), default=20, show_default=True,
+    help="Images to draw.",
+)  # fmt: skip
 @options.overwrite
 def show(**given: Any) -> Any:
     """Draw the images with the likeliest detections, or a single image.
@@ -142,7 +144,7 @@ def show(**given: Any) -> Any:
     \b
     Examples:
       selsearch detector show detections.json photos/ -o best.jpg
-      selsearch detector show detections.json photos/0001.jpg --min-score -1 -o 0001.png
+      selsearch detector show detections.json cat.jpg --min-score -1 -o cat.png
     """
     return options.call("detector.evaluate.show_detections", **given)
 
@@ -158,12 +160,14 @@ def show(**given: Any) -> Any:
 @options.allow_failures
 @options.as_json
 def curve(**given: Any) -> Any:
-    """Measure mAP against the number of proposals, with and without the true boxes added.
+    """Measure mAP against the number of proposals.
+
+    A second curve has the true boxes added to the proposals.
 
     \b
     Examples:
-      selsearch detector curve model.h5 --voc VOC2007 --split val --plot curve.png
-      selsearch detector curve model.h5 --voc VOC2007 --split val --proposals quality.h5
+      selsearch detector curve model.h5 --voc VOC2007 --split val --plot map.png
+      selsearch detector curve model.h5 --voc VOC2007 --proposals quality.h5
     """
     return options.call("detector.evaluate.proposal_curve", **given)
 
