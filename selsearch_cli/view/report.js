@@ -153,6 +153,7 @@ function enlarge(index) {
     byId("bar").style.height = `${byId("bar").offsetHeight}px`;  // The page behind keeps its place.
     dialog.querySelector("aside").prepend(controls);
     dialog.showModal();
+    byId("close").focus();
   }
   update();
 }
