@@ -2,12 +2,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 FLOORS ?= .venv-floors
+SEMANTIC ?= .venv-semantic
+# What pip installs before the semantic extra. It is the oldest release that the extra allows.
+TORCH ?= torch==2.13.0
 PEERS ?= .venv-peers
 DATA ?= ../shared/data
 VOC ?= $(DATA)/VOC2007
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-checked test-floors lint wheel-check bench bench-search bench-commands paper
+.PHONY: demo test test-checked test-floors test-semantic lint wheel-check bench bench-search bench-commands paper
 
 demo: $(VENV)/installed
 	$(BIN)/python scripts/demo.py
@@ -23,6 +26,11 @@ test-checked: $(VENV)/installed
 # The tests with the oldest dependencies that pyproject.toml allows. PYTHON must be 3.11.
 test-floors: $(FLOORS)/installed
 	$(FLOORS)/bin/pytest -p no:cacheprovider
+
+# The tests of the semantic order, with the real backbone. `make test` skips them.
+test-semantic: $(SEMANTIC)/semantic-installed
+	$(SEMANTIC)/bin/python -c 'import torch, transformers'
+	$(SEMANTIC)/bin/pytest tests/ranking/test_semantic.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -56,6 +64,12 @@ $(FLOORS)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(FLOORS)
 	$(PYTHON) .ci/floors.py >$(FLOORS)/floors.txt
 	$(FLOORS)/bin/pip install --quiet --no-compile -c $(FLOORS)/floors.txt --editable '.[test]'
+	touch $@
+
+$(SEMANTIC)/semantic-installed: pyproject.toml
+	$(PYTHON) -m venv $(SEMANTIC)
+	$(SEMANTIC)/bin/pip install --quiet $(TORCH)
+	$(SEMANTIC)/bin/pip install --quiet --editable '.[semantic,test]'
 	touch $@
 
 # The peers live apart, so that their dependencies never decide ours.

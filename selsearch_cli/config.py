@@ -22,7 +22,8 @@ DEFAULT_PRESET = "balanced"
 COLOUR_SPACES = ("RGB", "I", "Lab", "rgI", "HSV", "rgb", "C", "H")
 MEASURES = "CTSF"  # colour, texture, size, fill
 FLAT = "flat"  # in place of a similarity: the starting regions, not grouped
-RANKS = ("paper", "consensus", "learned")
+MODELS = {"learned": "ranker.h5", "semantic": "semantic.h5"}  # the shipped ones, by their order
+RANKS = ("paper", "consensus", *MODELS)
 KEPT = "kept"  # of the regions, only the boxes' own masks
 MAX_STRATEGIES = 5000
 MAX_K = 50_000  # also of min_region: the segmentation counts a region's pixels in 16 bits
@@ -113,9 +114,9 @@ class Config:
     @property
     def model_path(self) -> Path | None:
         """The file of the ranking model, if the order uses one."""
-        if self.rank != "learned":
+        if self.rank not in MODELS:
             return None
-        return Path(self.model) if self.model else PRESETS / "ranker.h5"
+        return Path(self.model) if self.model else PRESETS / MODELS[self.rank]
 
     @property
     def time_limit(self) -> float:
@@ -202,11 +203,14 @@ def _changed(config: Config, values: Any, source: str) -> Config:
     groups: checked_yaml.Check = partial(_groups, source=source)
     checks = {"strategies": groups, "tile_strategies": optional(groups), **_CHECKS}
     changes = checked_yaml.checked(values, checks, source)
-    if changes.get("model") and changes.setdefault("rank", "learned") != "learned":
-        raise UsageError(
-            f"{source}: a model is given, but the order is '{changes['rank']}'. Use 'learned'."
-        )
-    if changes.get("rank", "learned") != "learned":
+    if changes.get("model"):
+        changes.setdefault("rank", config.rank if config.rank in MODELS else "learned")
+        if changes["rank"] not in MODELS:
+            raise UsageError(
+                f"{source}: a model is given, but the order is '{changes['rank']}'. "
+                "Use 'learned' or 'semantic'."
+            )
+    elif changes.get("rank", config.rank) != config.rank:
         changes["model"] = None
     if "top" in changes:
         changes.setdefault("top_grows", False)

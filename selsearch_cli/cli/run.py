@@ -36,7 +36,7 @@ def _shard(_context: click.Context, _option: click.Option, text: str | None) -> 
 @click.option(
     "--rank",
     type=click.Choice(RANKS, case_sensitive=False),
-    help="How to order them. `learned` was trained on box labels.  [default: the config's]",
+    help="How to order them. The last two were trained on box labels.  [default: the config's]",
 )
 @click.option("--model", type=options.FILE, help="Order them with a model from `ranker train`.")
 @click.option(

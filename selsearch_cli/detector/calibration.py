@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.ranking.learned.order import logistic
+from selsearch_cli.ranking.learned.network import logistic
 
 FEWEST = 5  # right detections, and wrong ones
 _REACH = 10  # beyond any score

@@ -38,7 +38,7 @@ def rank(forest: Forest, config: Config, pixel_hash: int) -> Ranked:
     candidates = gather(forest.trees, *forest.size, config)
     if config.rank == "paper":
         return paper_order(candidates, config, pixel_hash)
-    order = {"consensus": consensus_order, "learned": learned_order}[config.rank]
+    order = consensus_order if config.rank == "consensus" else learned_order
     return order(forest, candidates, config)
 
 

@@ -18,7 +18,7 @@ from selsearch_cli._support.lazy import LazyList
 from selsearch_cli.config import Config
 from selsearch_cli.ranking.candidates import Ranked, distinct, gather
 from selsearch_cli.ranking.cover import greedy_cover, index_boxes
-from selsearch_cli.ranking.learned.tiles import learned_weights
+from selsearch_cli.ranking.learned.order import learned_weights
 from selsearch_cli.ranking.tile_weights import Weighed, consensus_weights, paper_weights
 from selsearch_cli.search.packed_labels import PackedLabels, unpack
 from selsearch_cli.search.regions import Hierarchy, Regions
@@ -59,7 +59,7 @@ def search_tiles(
         if config.rank == "paper":
             weighed = paper_weights(candidates, tile, pixel_hash + (number << 32))
         else:
-            weigh = {"consensus": consensus_weights, "learned": learned_weights}[config.rank]
+            weigh = consensus_weights if config.rank == "consensus" else learned_weights
             weighed = weigh(forest, candidates, tile)
         if not config.regions:
             return _Searched(weighed, [], [])

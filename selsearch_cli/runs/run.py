@@ -19,6 +19,7 @@ from selsearch_cli.parallel.limits import core_count
 from selsearch_cli.parallel.outcome import Outcome
 from selsearch_cli.parallel.progress import progress
 from selsearch_cli.parallel.worker import Failure
+from selsearch_cli.ranking.learned.semantic.backbone import prepare_workers
 from selsearch_cli.runs.journal import Journal, frame_record
 from selsearch_cli.runs.plan import Plan, make_plan
 from selsearch_cli.runs.previous import (
@@ -91,7 +92,7 @@ def run(
             "than --regions all. Use it with a --top of %d or less.",
             MOST_WORTH_KEEPING,
         )
-    cores = core_count(jobs)
+    cores = prepare_workers(config, jobs, remote=bool(scheduler))
     mapper = ImageMapper(cores, timeout or config.time_limit, scheduler)
     with claim(output) as folder, closing(Journal(folder)) as journal:
         with ExitStack() as stack:

@@ -15,6 +15,7 @@ from selsearch_cli._support.files import change_stamp
 from selsearch_cli.config import PRESETS, Config, load_config, parse_config
 from selsearch_cli.errors import DamageError, UsageError
 from selsearch_cli.proposals import Proposals, confidence_steps
+from selsearch_cli.ranking.learned.semantic import backbone
 from selsearch_cli.search import ALGORITHM_VERSION
 from selsearch_cli.sources.shards import Shard
 from selsearch_cli.store.stored_regions import pack_regions
@@ -110,6 +111,8 @@ class Header:
 
     @classmethod
     def new(cls, config: Config, **others: Any) -> "Header":
+        if config.rank == "semantic":
+            others |= backbone.ATTRIBUTES
         return cls(config, model_digest=model_digest(config), **others)
 
     @classmethod

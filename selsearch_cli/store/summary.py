@@ -47,7 +47,7 @@ def summarise(file: ProposalFile) -> dict[str, Any]:
         "top": config.top,
         "seed": config.seed,
         "rank": config.rank,
-        "uses_box_labels": config.rank == "learned",
+        "uses_box_labels": bool(config.model_path),
         "model_sha256": header.model_digest or None,
         "backbone": header.backbone or None,
         "backbone_revision": header.backbone_revision or None,

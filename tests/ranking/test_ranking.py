@@ -1,8 +1,11 @@
 """The consensus and learned orders."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
+import cv2
 import h5py
 import numpy as np
 import oracles
@@ -142,7 +145,7 @@ def test_the_network_is_exact():
     network = load_ranker(SHIPPED)
     features = np.random.default_rng(0).integers(-60, 60, (50, box_features.N_FEATURES), np.int8)
     values = features.astype(float)
-    for layer, (weights, biases) in enumerate(zip(*network, strict=True)):
+    for layer, (weights, biases) in enumerate(zip(network.weights, network.biases, strict=True)):
         values = np.rint(np.maximum(values, 0)) if layer else values
         values = values @ weights.astype(float) + biases.astype(float) * ACTIVATION_STEPS
     assert np.array_equal(network(features), values / ACTIVATION_STEPS)
@@ -192,3 +195,32 @@ def test_a_model_copied_over_with_its_old_time_is_read_again(tmp_path):
         file["layers/0/biases"][0] += 1
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert load_ranker(path).biases[0][0] == before.biases[0][0] + 1 / WEIGHT_STEPS
+
+
+def test_a_model_serves_only_its_own_order():
+    semantic = load_config(rank="semantic").model_path
+    assert semantic.stat().st_size < 5e6
+    with pytest.raises(SelsearchError, match="Use it with --rank semantic"):
+        propose(PHOTO, model=semantic)
+    with pytest.raises(SelsearchError, match="Use it with --rank learned"):
+        propose(PHOTO, rank="semantic", model=SHIPPED)
+    assert load_config(load_config(rank="semantic"), model="mine.h5").rank == "semantic"
+    assert load_config(load_config(model="mine.h5"), rank="semantic").model is None
+
+
+def test_the_semantic_order_names_its_missing_extra(selsearch, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(SelsearchError, match=r"needs selsearch-cli\[semantic\]"):
+        propose(PHOTO, rank="semantic")
+    cv2.imwrite(str(tmp_path / "photo.png"), PHOTO)
+    refusal = selsearch("run", tmp_path, "--rank", "semantic", "-o", tmp_path / "out.h5", status=1)
+    assert "pip install torch transformers" in refusal.stderr
+
+
+def test_the_learned_order_imports_none_of_that_extra():
+    code = (
+        "import sys, numpy, selsearch_cli as s; s.run, s.train_ranker;"
+        "s.propose(numpy.eye(64), rank='learned');"
+        "assert not {'torch', 'transformers', 'huggingface_hub'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -26,16 +26,16 @@ _ZONES = np.array(
     np.float32,
 )
 _TILE_FRAME = 192  # searched pixels
-_N_SCALARS = 44
+N_SCALARS = 44
 _N_NEIGHBOUR_SUMS = 12
-N_FEATURES = _N_SCALARS + len(_ZONES) * N_MAPS
+N_FEATURES = N_SCALARS + len(_ZONES) * N_MAPS
 
 
 def box_features(
     forest: Forest, candidates: Candidates, votes: Array, strongest: Array, chosen: Array
-) -> tuple[Array, Array]:
-    """The (n, N_FEATURES) int8 features of n chosen candidates, which are each other's context,
-    and the one of them, (n,), that is the logarithm of how many neighbours a box has.
+) -> tuple[Array, Array, Array]:
+    """The (n, N_FEATURES) int8 features of n chosen candidates, which are each other's context;
+    the one of them, (n,), that is the logarithm of how many neighbours a box has; and the maps.
 
     `votes` and `strongest` are those of `position_votes`, or their like for a tile.
     The constants in this file only bring each number into the range of an int8, ±4.
@@ -53,12 +53,18 @@ def box_features(
         ],
         dtype=np.float32,
     )
-    features = np.empty((len(boxes), N_FEATURES), np.int8)
-    features[:, :_N_SCALARS] = _quantised(scalars).T
     maps = evidence_maps(forest)
-    to_map = np.divide(maps.shape[1::-1], forest.size, dtype=np.float32)
-    _zone_means(cv2.integral(maps), boxes.astype(np.float32) * np.tile(to_map, 2), _ZONES, features)
-    return features, _quantised(log_neighbours) / ACTIVATION_STEPS
+    features = with_zones(_quantised(scalars).T, boxes, cv2.integral(maps), forest.size)
+    return features, _quantised(log_neighbours) / ACTIVATION_STEPS, maps
+
+
+def with_zones(scalars: Array, boxes: Array, integral: Array, size: Any) -> Array:
+    """(n, N_FEATURES): the (n, N_SCALARS) given, then those from the maps' integral image."""
+    features = np.empty((len(boxes), N_FEATURES), np.int8)
+    features[:, :N_SCALARS] = scalars
+    to_map = np.divide(np.subtract(integral.shape[1::-1], 1), size, dtype=np.float32)
+    _zone_means(integral, boxes.astype(np.float32) * np.tile(to_map, 2), _ZONES, features)
+    return features
 
 
 def offsets(boxes: Array, others: Array) -> Array:
@@ -184,7 +190,7 @@ def _zone_means(integral: Array, boxes: Array, zones: Array, features: Array) ->
             upper, lower = y0 * (width + 1), y1 * (width + 1)
             a, b = offset(sums, (upper + x0) * N_MAPS), offset(sums, (upper + x1) * N_MAPS)
             c, d = offset(sums, (lower + x0) * N_MAPS), offset(sums, (lower + x1) * N_MAPS)
-            result = offset(raw(features), i * N_FEATURES + _N_SCALARS + zone * N_MAPS)
+            result = offset(raw(features), i * N_FEATURES + N_SCALARS + zone * N_MAPS)
             for m in range(N_MAPS):
                 total = np.float32(np.int32(d[m] - c[m] - b[m] + a[m]))
                 result[m] = np.int32(total * per_pixel) - 128

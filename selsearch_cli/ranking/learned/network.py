@@ -1,5 +1,6 @@
 """The multilayer perceptron of the learned order, in fixed-point arithmetic."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -40,11 +41,19 @@ def split_outputs(outputs: Array) -> Predictions:
     return Predictions(score.ravel(), fit.ravel(), mixture, offsets)
 
 
+def logistic(logits: Array) -> Array:
+    return 1 / (1 + np.exp(-logits.clip(-50, 50).astype(np.float64)))
+
+
 class Network(NamedTuple):
-    """Float32 `weights`, (inputs, outputs), and `biases`, in steps of 1 / WEIGHT_STEPS."""
+    """Float32 `weights`, (inputs, outputs), and `biases`, in steps of 1 / WEIGHT_STEPS.
+
+    In the semantic order, the `encoder`'s arrays make some of the inputs.
+    """
 
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
+    encoder: Mapping[str, Array] = {}
 
     def __call__(self, features: Array) -> Array:
         """(n, outputs) float32 from (n, inputs) int8 features in steps of 1 / ACTIVATION_STEPS."""

@@ -1,0 +1,4 @@
+"""The semantic order: the learned order, with the features of a pretrained network as well.
+
+Only `backbone` can be imported without the extra of the same name.
+"""

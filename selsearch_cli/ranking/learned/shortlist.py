@@ -1,0 +1,56 @@
+"""The candidates that the network sees, with their features."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from selsearch_cli._support.arrays import Array
+from selsearch_cli.config import Config
+from selsearch_cli.ranking.candidates import Candidates, Ranked
+from selsearch_cli.ranking.cover import by_weight
+from selsearch_cli.ranking.learned.features import N_FEATURES, box_features
+from selsearch_cli.ranking.learned.position_votes import position_votes
+from selsearch_cli.ranking.tile_weights import tile_votes
+from selsearch_cli.ranking.votes import count_votes
+from selsearch_cli.search.forest import Forest
+from selsearch_cli.search.tiles import Tile
+
+_LENGTH = 3000
+_NOTHING = np.empty((0, N_FEATURES), np.int8), np.empty(0), np.empty(0)
+
+
+class Shortlist(NamedTuple):
+    """All candidates `by_votes`, and the first ones' `boxes` with what is known of them."""
+
+    by_votes: Ranked
+    boxes: Array
+    votes: Array
+    features: Array
+    log_neighbours: Array
+    evidence: Array
+
+
+def shortlist(forest: Forest, candidates: Candidates, config: Config) -> Shortlist:
+    votes = count_votes(forest, candidates, config)
+    order = by_weight(votes.weights)
+    ranked, chosen = candidates.ranked(votes.nodes[order]), order[:_LENGTH]
+    described = _NOTHING
+    if len(chosen):
+        described = box_features(forest, candidates, *position_votes(forest, candidates), chosen)
+    return Shortlist(ranked, ranked.boxes[:_LENGTH], votes.weights[chosen], *described)
+
+
+def tile_shortlist(forest: Forest, candidates: Candidates, tile: Tile) -> Shortlist:
+    """As `shortlist`, but with no liking for the middle of a tile."""
+    if tile.core is None:
+        return shortlist(forest, candidates, tile.config)
+    votes = tile_votes(forest, candidates, tile)
+    order = by_weight(votes.weights)
+    chosen = order[tile.owns(candidates.boxes)[order]][:_LENGTH]
+    described = _NOTHING
+    if len(chosen):
+        described = box_features(forest, candidates, votes.weights, votes.nodes, chosen)
+    ranked = candidates.ranked(
+        votes.nodes[np.concatenate([chosen, order[~np.isin(order, chosen)]])]
+    )
+    return Shortlist(ranked, ranked.boxes[: len(chosen)], votes.weights[chosen] ** 2, *described)
