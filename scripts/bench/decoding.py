@@ -7,6 +7,7 @@ import io
 import sys
 import time
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 
 import cv2
@@ -21,7 +22,7 @@ from selsearch_cli.images import read_image
 
 DATA = Path(sys.argv[1])
 PRESETS = ["turbo", "balanced", "fast"]
-N_PHOTOS = 120
+GRAIN = np.random.default_rng(0).integers(0, 8, 1_000_003, np.uint8)
 
 
 def row(*cells):
@@ -36,8 +37,8 @@ def heading(*cells):
 
 def enlarged(pixels, size):
     """With grain, so that decoding costs more than a smooth image's would."""
-    grain = np.random.default_rng(0).integers(0, 8, (*size[::-1], 3), np.uint8)
-    return cv2.add(cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC), grain)
+    large = cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC)
+    return cv2.add(large, np.resize(GRAIN, large.shape))
 
 
 def jpeg(pixels, **options):
@@ -58,7 +59,7 @@ def pyramid(pixels, compression=None):
 
 def examples(name):
     if name == "VOC":
-        return all_examples(None, open_annotations(voc=DATA / "VOC2007", split="val"))[:N_PHOTOS]
+        return all_examples(None, open_annotations(voc=DATA / "VOC2007", split="val"))
     folder = DATA / "scenes" / name
     annotations = open_annotations(coco=folder / "instances.json")
     return all_examples(list_images([folder / "images"]), annotations)
@@ -72,13 +73,16 @@ def times():
         "A drone's JPEG": (DATA / "scenes/cars/images/DJI_0028.JPG").read_bytes(),
         "TIFF with overviews": pyramid(photo, "zlib"),
     }
-    heading("File", "MB", "Pillow, ms", *(f"`{preset}`" for preset in PRESETS))
+    heading("File", "MB", "Pillow's `load`", "And `asarray`", *(f"`{one}`" for one in PRESETS))
     for name, file in files.items():
-        calls = [lambda file=file: Image.open(io.BytesIO(file)).load()]
+        calls = [partial(with_pillow, file, use) for use in (methodcaller("load"), np.asarray)]
         calls += [partial(propose, file, preset) for preset in PRESETS]
-        pillow, *ours = np.median([list(map(milliseconds, calls)) for _ in range(7)], axis=0)
-        cells = (f"{one:.0f} ({one / pillow:.2f})" for one in ours)
-        row(name, f"{len(file) / 1e6:.1f}", f"{pillow:.0f}", *cells)
+        medians = np.median([list(map(milliseconds, calls)) for _ in range(7)], axis=0)
+        row(name, f"{len(file) / 1e6:.1f}", *(f"{one:.0f}" for one in medians))
+
+
+def with_pillow(file, use):
+    use(Image.open(io.BytesIO(file)))
 
 
 def milliseconds(call):
@@ -91,18 +95,18 @@ def recall():
     """Each cell is the figure from all pixels, and then that from the file."""
     heading("Images", "Search", "AR@100", "AR@1000", "AR")
     whole = [{"config": preset} for preset in PRESETS]
-    compare("VOC", 7.7, jpeg, whole)
-    compare("VOC", 7.7, pyramid, whole[:2])
+    compare("VOC", 6.9, jpeg, whole[:2])
+    compare("VOC", 6.9, pyramid, whole[:1], most=120)
     compare("aircraft", 1, None, [*whole, {"object_size": (50, 220)}])
     compare("cars", 1, None, whole)
     compare("signs", 1, None, whole[:2])
-    compare("signs", 3.01, jpeg, [{"object_size": (48, 300)}])
-    compare("cars", 3.41, jpeg, [{"object_size": (102, 409)}])
+    compare("nuclei", 8.03, jpeg, [{"object_size": (48, 480)}])
+    compare("blood", 4.03, jpeg, [{"object_size": (120, 1000)}])
 
 
-def compare(name, zoom, encode, searches):
+def compare(name, zoom, encode, searches, most=None):
     best = [[] for _ in searches]
-    for example in examples(name):
+    for example in examples(name)[:most]:
         file, objects = Path(str(example)), example.objects.counted().boxes
         pixels = example.pixels()
         if encode and max(pixels.shape) <= 2000:
@@ -120,6 +124,7 @@ def compare(name, zoom, encode, searches):
         row(label, *search.values(), *cells)
 
 
-cv2.setNumThreads(1)
-for part in sys.argv[2:] or ["times", "recall"]:
-    {"times": times, "recall": recall}[part]()
+if __name__ == "__main__":
+    cv2.setNumThreads(1)
+    for part in sys.argv[2:] or ["times", "recall"]:
+        {"times": times, "recall": recall}[part]()
