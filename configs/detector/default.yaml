@@ -33,8 +33,10 @@ knots: [0.0001, 0.0003, 0.001, 0.003, 0.009, 0.027]
 cost: 10                    # the SVM's C, for a kernel scaled so that K(x, x) = 1
 mirror: true                # learn from mirror images too. Use false to tell left from right.
 proposal_positives: true    # an object's best proposal is a positive too, from 60% overlap
-max_negatives: 3000         # first negatives per class
+max_negatives: 1000         # first negatives per class
 rounds: 2                   # of hard negatives
+early_images: 600           # the images of each round but the last; null for all
+sweeps: 4                   # the solver's most passes over the examples; null until it converges
 mine_positive_images: true  # take hard negatives from images that have the class too
 seed: 0
 

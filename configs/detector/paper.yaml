@@ -28,6 +28,8 @@ mirror: false
 proposal_positives: false
 max_negatives: 20000
 rounds: 2
+early_images: null
+sweeps: null
 mine_positive_images: false
 seed: 0
 

@@ -52,6 +52,8 @@ class DetectorConfig:
     # Models of format 1 lack the keys from here on, and mean these values.
     surround: bool = False
     shortlist: int | None = None
+    sweeps: int | None = None
+    early_images: int | None = None
     file: Path | None = field(default=None, compare=False)
 
     @property
@@ -138,6 +140,8 @@ _CHECKS = {
     "mirror": flag,
     "proposal_positives": flag,
     "max_negatives": number(1, 1_000_000, whole=True),
+    "sweeps": optional(number(1, 1000, whole=True)),
+    "early_images": optional(number(1, 2**31 - 1, whole=True)),
     "rounds": number(0, 20, whole=True),
     "mine_positive_images": flag,
     "suppression": number(0, 1),

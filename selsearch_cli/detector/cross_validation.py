@@ -12,7 +12,7 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli.annotations.base import AnnotatedImage
 from selsearch_cli.detector import words
 from selsearch_cli.detector.calibration import Calibration, calibrate
-from selsearch_cli.detector.fitting import classifiers_of, fit_classes
+from selsearch_cli.detector.fitting import classifiers_of, fit_classes, sweeps
 from selsearch_cli.detector.mining import WordStore
 from selsearch_cli.detector.model import Detector
 from selsearch_cli.detector.precision import HIT, IGNORED, Judged, count_objects, judge
@@ -70,10 +70,16 @@ def _held_out(
     label: str,
 ) -> dict[str, Array]:
     """The fields of Judged, for the detections in `fold` of SVMs without its examples."""
-    others = [~np.isin(own[:, 1], [image.index for image in fold]) for own in examples]
+    indices = [image.index for image in fold]
+    # Examples that were not support vectors seldom become so.
+    others = [
+        ~np.isin(own[:, 1], indices) & (fit[f"alphas {i}"] > 0) for i, own in enumerate(examples)
+    ]
     start = fit | {f"alphas {i}": fit[f"alphas {i}"][kept] for i, kept in enumerate(others)}
     fewer = [own[kept] for own, kept in zip(examples, others, strict=True)]
-    refit = fit_classes(store, detector.config, fewer, start, jobs, label)
+    refit = fit_classes(
+        store, detector.config, fewer, start, sweeps(detector.config, False), jobs, label
+    )
     classifiers = classifiers_of(refit)
     detect = partial(_judged, replace(detector, classifiers=classifiers), store)
     columns = zip(*map_each(detect, fold, jobs=jobs, label=label), strict=True)

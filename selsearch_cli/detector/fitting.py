@@ -1,5 +1,6 @@
 """An SVM for each class, from its examples in the word store."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -14,11 +15,19 @@ from selsearch_cli.detector.spatial_pyramid import SpatialPyramid
 from selsearch_cli.parallel.pool import map_each
 
 
+def sweeps(config: DetectorConfig, is_final: bool) -> int:
+    """SVMs that only choose hard negatives, or are refitted for the confidence, get half."""
+    if config.sweeps is None:
+        return 1000
+    return config.sweeps if is_final else math.ceil(config.sweeps / 2)
+
+
 def fit_classes(
     store: WordStore,
     config: DetectorConfig,
     examples: Sequence[Array],
     earlier: dict[str, Array],
+    max_sweeps: int,
     jobs: int | None,
     label: str,
 ) -> dict[str, Array]:
@@ -27,14 +36,16 @@ def fit_classes(
         (own, earlier[f"alphas {i}"], earlier["biases"][i]) if earlier else (own, np.empty(0), 0)
         for i, own in enumerate(examples)
     ]
-    fits = map_each(partial(_fit, store, config), tasks, jobs=jobs, label=label, unit="SVM")
+    fits = map_each(
+        partial(_fit, store, config, max_sweeps), tasks, jobs=jobs, label=label, unit="SVM"
+    )
     tables, biases, alphas = zip(*fits, strict=True)
     classifiers = Classifiers.rounded(tables, biases, SpatialPyramid(config))
     return classifiers._asdict() | {f"alphas {i}": own for i, own in enumerate(alphas)}
 
 
 def _fit(
-    store: WordStore, config: DetectorConfig, task: tuple[Array, Array, float]
+    store: WordStore, config: DetectorConfig, max_sweeps: int, task: tuple[Array, Array, float]
 ) -> svm.Solution:
     examples, alphas, bias = task
     pyramid = SpatialPyramid(config)
@@ -52,6 +63,7 @@ def _fit(
         np.random.default_rng([config.seed, len(examples)]),
         np.pad(alphas, (0, len(examples) - len(alphas))),
         float(bias),
+        max_sweeps=max_sweeps,
     )
 
 

@@ -8,18 +8,23 @@ time proportional to the example's non-zeros.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import float_kernel
+from selsearch_cli._support.lowlevel import element_address, prefetch, raw
 
 # A value's code is the top bits of its float32: exact to 7 digits of binary, and a small index.
 CODE_SHIFT = 17
 _N_CODES = (int(np.float32(1).view(np.uint32)) >> CODE_SHIFT) + 1
 _BATCH = 8  # examples made at a time, so that they stay in the cache
-_MAX_SWEEPS = 1000
+_RUN = 8  # knots updated at once
+_AHEAD = 16  # non-zeros between asking the cache for a row of the table and reading it
 
 
 class Rows(NamedTuple):
@@ -71,19 +76,23 @@ def solve(
     alphas: Array | None = None,
     bias: float = 0,
     tolerance: float = 0.25,
+    max_sweeps: int = 1000,
 ) -> Solution:
     """Minimise ‖f‖² / 2 + cost × Σ hinge loss, with a free bias, from an earlier solution or zero.
 
     `rows` makes the examples with the given indices, again at every visit, so none is kept in
     memory. `labels` are ±1.0. The solver stops when no score is further than `tolerance` from where
-    the optimality conditions put it.
+    the optimality conditions put it, or after `max_sweeps` passes over the examples.
     """
     alphas = np.zeros(len(labels)) if alphas is None else alphas.copy()
-    table = np.zeros((n_dimensions, knots.minima.shape[1]), np.float32)
+    # A row is updated in whole runs, which add zeros to the rows after it.
+    n_knots = knots.minima.shape[1]
+    table = np.zeros((n_dimensions + _RUN, n_knots), np.float32)
+    minima = np.pad(knots.minima, ((0, 0), (0, -n_knots % _RUN)))
     if not len(labels):
-        return Solution(table, -1, alphas)
+        return Solution(table[:-_RUN], -1, alphas)
     for batch in _batches(np.flatnonzero(alphas)):
-        _add_examples(table, *rows(batch), knots.minima, alphas[batch] * labels[batch])
+        _add_examples(table, *rows(batch), minima, alphas[batch] * labels[batch])
 
     # The bias is a constant feature of this weight. Moving its zero after each sweep (the method of
     # multipliers) frees it from the regulariser.
@@ -91,35 +100,57 @@ def solve(
     stiffness = 0.1 * float(knots.minima[first.codes, -1].sum()) / (len(first.starts) - 1)
     slopes = np.zeros(len(labels))  # of the dual objective: label × score − 1, at the last visit
     active = everything = np.arange(len(labels))
-    for _ in range(_MAX_SWEEPS):
-        worst = 0.0
+    imbalance = 0.0
+    for _ in range(max_sweeps):
+        worst, bias = 0.0, bias + imbalance
         for batch in _batches(rng.permutation(active)):
             bias, violation = _descend(
-                table, *rows(batch), *knots, batch, labels, alphas, slopes, bias, stiffness, cost
-            )
+                table, *rows(batch), knots.lower, knots.weights, minima, batch, labels, alphas,
+                slopes, bias, stiffness, cost,
+            )  # fmt: skip
             worst = max(worst, violation)
         imbalance = stiffness * float(alphas @ labels)
         if max(worst, abs(imbalance)) > tolerance:
-            bias += imbalance
             # Examples well beyond the margin are left out until the last check.
             active = active[(alphas[active] > 0) | (slopes[active] < worst / 4)]
         elif len(active) < len(labels):
-            active = everything
+            active, imbalance = everything, 0.0
         else:
             break
-    return Solution(table, bias, alphas)
+    return Solution(table[:-_RUN], bias, alphas)
 
 
 def _batches(indices: Array) -> list[Array]:
     return [indices[start : start + _BATCH] for start in range(0, len(indices), _BATCH)]
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _add_run(typing: Any, target: Any, start: Any, source: Any, first: Any, by: Any) -> Any:
+    """`target[start:][:_RUN] += by * source[first:][:_RUN]` on `raw` pointers, as one vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        floats = ir.VectorType(ir.FloatType(), _RUN)
+
+        def run(place: int) -> Any:
+            kind, pointer, index = signature.args[place], values[place], values[place + 1]
+            address = element_address(context, builder, kind, pointer, index, _RUN)
+            return builder.bitcast(address, floats.as_pointer())
+
+        factor = builder.insert_element(floats(None), values[-1], ir.IntType(32)(0))
+        factor = builder.shuffle_vector(factor, factor, ir.VectorType(ir.IntType(32), _RUN)(None))
+        changed, change = run(0), builder.fmul(builder.load(run(2), align=4), factor)
+        builder.store(builder.fadd(builder.load(changed, align=4), change), changed, align=4)
+
+    return types.void(target, types.int64, source, types.int64, types.float32), generate
+
+
 @float_kernel
 def _add_example(table: Array, dimensions: Array, codes: Array, minima: Array, by: float) -> None:
-    for i in range(len(codes)):
-        dimension, code = dimensions[i], codes[i]
-        for knot in range(table.shape[1]):
-            table[dimension, knot] += np.float32(by) * minima[code, knot]
+    n_knots, padded = table.shape[1], minima.shape[1]
+    for knot in range(0, n_knots, _RUN):
+        for i in range(len(codes)):
+            start, first = dimensions[i] * n_knots + knot, codes[i] * padded + knot
+            _add_run(raw(table), start, raw(minima), first, np.float32(by))
 
 
 @float_kernel
@@ -155,6 +186,8 @@ def _descend(
         own_dimensions, own_codes = dimensions[own], codes[own]
         score = self_similarity = np.float32(0)
         for i in range(len(own_codes)):
+            later = own_dimensions[np.uint64(min(i + _AHEAD, len(own_codes) - 1))]
+            prefetch(raw(table), later * table.shape[1])
             dimension, code = own_dimensions[i], own_codes[i]
             knot, next_knot = lower[code], lower[code] + np.uint32(1)
             score += weights[code, 0] * table[dimension, knot]

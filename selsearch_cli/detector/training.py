@@ -22,7 +22,7 @@ from selsearch_cli.annotations.omissions import LeftOut
 from selsearch_cli.detector import words
 from selsearch_cli.detector.config import DetectorConfig, load_detector_config
 from selsearch_cli.detector.cross_validation import cross_validated
-from selsearch_cli.detector.fitting import classifiers_of, fit_classes
+from selsearch_cli.detector.fitting import classifiers_of, fit_classes, sweeps
 from selsearch_cli.detector.mining import WordStore, first_examples, hard_negatives
 from selsearch_cli.detector.model import KIND, Detector, load_detector
 from selsearch_cli.detector.precision import count_objects
@@ -128,11 +128,14 @@ def train_detector(
         examples = first_examples(usable, names, store, config)
         fit: dict[str, Array] = {}
         for number in range(config.rounds + 1):
-            work = partial(fit_classes, store, config, examples, fit, jobs)
+            most = sweeps(config, is_final=number == config.rounds)
+            work = partial(fit_classes, store, config, examples, fit, most, jobs)
             fit = stages.run(f"SVMs {number + 1} of {config.rounds + 1}", work)
             detector = Detector(config, names, codebooks, classifiers_of(fit))
             if number < config.rounds:
-                work = partial(_mine, stages, detector, store, usable, jobs)
+                work = partial(
+                    _mine, stages, detector, store, _to_mine(usable, config, number), jobs
+                )
                 found = stages.run(f"Hard negatives {number + 1} of {config.rounds}", work)
                 examples = [
                     np.vstack([old, new[new[:, 0] != 0]])
@@ -263,6 +266,16 @@ def _describe(
     pixels, boxes = proposer(sample.image)
     maps = words.word_maps(sample.checked(pixels), codebooks, proposer.config)
     return pixels.shape[1], pixels.shape[0], boxes, maps
+
+
+def _to_mine(
+    images: Sequence[AnnotatedImage], config: DetectorConfig, number: int
+) -> Sequence[AnnotatedImage]:
+    """An early SVM makes the same mistakes everywhere, so a sample of the images shows them."""
+    if number == config.rounds - 1:
+        return images
+    order = np.random.default_rng([config.seed, number]).permutation(len(images))
+    return [images[index] for index in np.sort(order[: config.early_images])]
 
 
 def _mine(

@@ -445,3 +445,15 @@ def test_any_detectors_coco_results(selsearch, coco_val, tmp_path):
     assert json.loads(swapped.stdout)["map"] == 0
     assert "off by +1" in scored(lambda one: {"category_id": one["category_id"] + 1}, 1).stderr
     assert "without a 'category_id'" in scored(lambda one: {"category_id": ""}, 1).stderr
+
+
+def test_only_the_last_round_mines_every_image(train, own_voc, tmp_path, monkeypatch):
+    def noting(detector, store, image):
+        mined.append(image.index)
+        return hard_negatives(detector, store, image)
+
+    hard_negatives, mined, config = training.hard_negatives, [], own_voc / "tiny.yaml"
+    config.write_text(config.read_text().replace("rounds: 1", "rounds: 2\nearly_images: 4"))
+    monkeypatch.setattr(training, "hard_negatives", noting)
+    train(own_voc, tmp_path / "model.h5")
+    assert mined[4:] == list(range(15)) and len(set(mined[:4])) == 4

@@ -378,3 +378,10 @@ def test_bad_configs_name_the_file_and_the_cause(tmp_path, text, message):
     with pytest.raises(UsageError, match=message) as raised:
         load_detector_config(tmp_path / "mine.yaml")
     assert "mine.yaml" in str(raised.value)
+
+
+def test_a_few_sweeps_approach_the_solution():
+    problem = Problem(tiny(mirror=False, knots=EVERY_SHARE), side=8)
+    exact, *rough = (problem.scores(problem.solve(80, 1, max_sweeps=n)) for n in (1000, 1, 4))
+    after_one, after_four = (np.abs(scores - exact).mean() for scores in rough)
+    assert 0 < after_four < after_one / 3
