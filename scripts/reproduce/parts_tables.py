@@ -133,7 +133,7 @@ def speed():
     extract(images[0])
     jobs = {
         "Keypoints of one view": lambda: [
-            find_keypoints(grey, 100, RADII, STRIDE) for grey in greys
+            find_keypoints(grey, RADII, STRIDE) for grey in greys
         ],
         "Keypoints and descriptors of all three views": lambda: list(map(extract, images)),
         "Scores and boxes": lambda: model.find(objects),

@@ -111,7 +111,7 @@ def _zoomed(grey: Array, zoom: float) -> Array:
 
 def _describe(grey: Array) -> list[Array]:
     """Places (F, 2), radii (F,) and descriptors (F, D), as float32."""
-    keypoints = find_keypoints(grey, MOST_FEATURES, RADII, STRIDE)
+    keypoints = find_keypoints(grey, RADII, STRIDE)[:MOST_FEATURES]
     sift = keypoint_sift(grey, keypoints * (1, 1, PATCH_RADII), root=True)
     # Opposite directions are pooled: an object is as often lighter as darker than its surround.
     opposed = sift.reshape(-1, 2, DIRECTIONS // 2)

@@ -41,20 +41,19 @@ def test_keypoints_match_the_oracle(shape, stride):
     grey = (128 + 60 * noise / noise.std()).clip(0, 255).astype(np.uint8)
     expected = slow_keypoints(grey, 3, 8, stride)
     assert len(expected) > 8
-    assert find_keypoints(grey, 1000, (3, 8), stride).tolist() == expected
-    assert find_keypoints(grey, 5, (3, 8), stride).tolist() == expected[:5]
+    assert find_keypoints(grey, (3, 8), stride).tolist() == expected
 
 
 def test_a_disc_is_found_where_it_fills_half_of_the_window():
     ys, xs = np.indices((60, 80))
     grey = np.where((xs - 50) ** 2 + (ys - 24) ** 2 <= 64, 200, 20).astype(np.uint8)
-    x, y, radius = find_keypoints(grey, 1, (4, 16))[0]
+    x, y, radius = find_keypoints(grey, (4, 16))[0]
     assert np.hypot(x - 50, y - 24) <= 3 and radius in (11, 12)  # 8 × √2
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 224), (224, 3), (60, 60)])
 def test_flat_and_thin_images_have_no_keypoints(shape):
-    assert find_keypoints(np.full(shape, 90, np.uint8), 9, (7, 20), 2).shape == (0, 3)
+    assert find_keypoints(np.full(shape, 90, np.uint8), (7, 20), 2).shape == (0, 3)
 
 
 @pytest.fixture
