@@ -3,6 +3,7 @@
 It holds `photo.jpg` (a cup of coffee, 150 × 100), the same picture as `photos/trips/0001.jpg`,
 that folder's `proposals.h5`, and a COCO file, `instances.json`, with the cup's box.
 For training there are six images in `cards/` with `cards.json`, and `detector.h5` is a tiny model.
+The part model `faces.h5` finds the drawn face in `face.png`. `cups/` and `gravel/` can train one.
 """
 
 import json
@@ -42,6 +43,14 @@ def example_folder(tmp_path_factory):
         cards["annotations"].append({"image_id": number, "category_id": 1, "bbox": box})
     (folder / "cards.json").write_text(json.dumps(cards))
     shutil.copy(Path(__file__).parent / "tests/fixtures/detector-v2.h5", folder / "detector.h5")
+    for name, fixture in ("faces.h5", "parts-v2.h5"), ("face.png", "parts-face.png"):
+        shutil.copy(Path(__file__).parent / "tests/fixtures" / fixture, folder / name)
+    for name, pixels in ("cups", data.coffee()), ("gravel", data.gravel()):
+        (folder / name).mkdir()
+        for left in range(0, 60, 10):
+            Image.fromarray(pixels[:360:3, left : left + 450 : 3]).save(
+                folder / name / f"{left}.png"
+            )
     command = ["run", str(folder / "photos"), "-j", "1", "-o", str(folder / "proposals.h5")]
     result = CliRunner().invoke(main, command, catch_exceptions=False)
     assert result.exit_code == 0, result.output

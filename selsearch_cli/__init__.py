@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from selsearch_cli.evaluation.evaluate import evaluate as evaluate
     from selsearch_cli.export.writing import export_proposals as export_proposals
     from selsearch_cli.parallel.outcome import Outcome as Outcome
+    from selsearch_cli.parts.commands import train_parts as train_parts
+    from selsearch_cli.parts.model import PartModel as PartModel
+    from selsearch_cli.parts.model import load_parts as load_parts
+    from selsearch_cli.parts.running import run_parts as run_parts
     from selsearch_cli.proposals import Proposals as Proposals
     from selsearch_cli.ranking.learned.training import train_ranker as train_ranker
     from selsearch_cli.runs.merge import merge as merge
@@ -39,6 +43,7 @@ _HOMES = {
     "Config": "config",
     "Detector": "detector.model",
     "Outcome": "parallel.outcome",
+    "PartModel": "parts.model",
     "ProposalFile": "store.reader",
     "Proposals": "proposals",
     "SelsearchError": "errors",
@@ -47,6 +52,7 @@ _HOMES = {
     "list_images": "sources.listing",
     "load_config": "config",
     "load_detector": "detector.model",
+    "load_parts": "parts.model",
     "merge": "runs.merge",
     "open_annotations": "annotations.opening",
     "open_proposals": "store.reader",
@@ -54,8 +60,10 @@ _HOMES = {
     "report": "view.report",
     "run": "runs.run",
     "run_detector": "detector.running",
+    "run_parts": "parts.running",
     "show": "view.show",
     "train_detector": "detector.training",
+    "train_parts": "parts.commands",
     "train_ranker": "ranking.learned.training",
     "tune": "tuning.tune",
     "write_proposals": "runs.own_results",

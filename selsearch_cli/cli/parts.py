@@ -28,6 +28,11 @@ _inference = click.option(
     show_default=True,
     help="The learner: mean-field, or the slower exact EM.",
 )
+_single_view = click.option(
+    "--single-view",
+    is_flag=True,
+    help="As in the paper: one object, of the learnt size and facing. Much faster.",
+)
 _model = click.argument("model", metavar="MODEL.h5", type=options.PATH)
 
 
@@ -72,28 +77,38 @@ def train_command(**given: Any) -> Any:
 @command.command("run")
 @_model
 @options.listing
-@options.output("The JSON file to write.")
+@options.results
+@click.option(
+    "--label", metavar="NAME", help="The class, in other formats.  [default: the model's file name]"
+)
+@click.option(
+    "--top", metavar="N", type=click.IntRange(min=1), help="Objects per image.  [default: 20]"
+)
 @click.option(
     "--box",
     type=click.Choice(["parts", "search"], case_sensitive=False),
     default="parts",
     show_default=True,
-    help="The box around the parts, or the Selective Search box closest to it.",
+    help="The model's own box, or the Selective Search box closest to it.",
 )
+@_single_view
 @options.jobs
 @options.allow_failures
 @options.overwrite
 def run_command(**given: Any) -> Any:
     """Say for each image whether the object is there, and where.
 
-    The output is a list of {"image", "score", "present", "centre", "box"}, in full-size pixels.
+    It may be anywhere, of any size, and face either way. The output is a list of {"image", "score",
+    "present", "centre", "box", "objects"}, in full-size pixels. Repeat the command to carry on
+    after an interruption.
 
     \b
     Examples:
       selsearch parts run faces.h5 photos/ -o found.json
-      selsearch parts run faces.h5 photos/ --box search -o found.json
+      selsearch parts run faces.h5 photos/ --format yolo --label face -o dataset/
+      selsearch parts run bikes.h5 val/ --format coco --coco val.json --label motorcycle -o r.json
     """
-    return options.call("parts.commands.run_parts", **given)
+    return options.call("parts.running.run_parts", **given)
 
 
 @command.command("show")
@@ -115,7 +130,7 @@ def run_command(**given: Any) -> Any:
 def show_command(**given: Any) -> Any:
     """Draw what a model finds in images.
 
-    The object's parts are green, its keypoints and box blue, and other keypoints red.
+    An object's parts are green, its keypoints and box blue, and other keypoints red.
 
     \b
     Examples:
@@ -140,6 +155,7 @@ def show_command(**given: Any) -> Any:
     is_flag=True,
     help="Split the object images at random, not in name order. Only if no two are near copies.",
 )
+@_single_view
 @options.max_images(MOST_EXAMPLES)
 @options.seed
 @options.jobs

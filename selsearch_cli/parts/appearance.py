@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import entr
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.jit import kernel
 
 N_WORDS = 250
 N_COMPONENTS = 15
@@ -21,6 +22,8 @@ _DICTIONARY_AXES, _WHITENING = 40, 0.3  # 0.5 would whiten fully, and blow up th
 _WORD_VARIANCE = 5e-3  # added to each word's; a fifth of the mean variance along an axis
 _PSEUDO_COUNT = 50.0  # features of background appearance that each topic is taken to have seen
 _CLUTTER_MEMORY = 300.0  # the background histogram's weight, in features, against an image's own
+_NEARBY = (100, 70)  # pixels across and down within which features count as one image's
+_TEMPERING, _MOST_NATS = 0.5, 3.0
 _LEAST_VARIANCE = 0.05  # of a Gaussian part's appearance, where that of all features is 1
 
 
@@ -87,9 +90,14 @@ class Topics:
         """
         in_image = words + len(self.background) * np.arange(len(words))[:, None]
         repeats = np.bincount(in_image.ravel(), valid.ravel())[in_image] - valid
-        expected = (_CLUTTER_MEMORY * self.background[words] + repeats) / (
-            _CLUTTER_MEMORY + valid.sum(1, keepdims=True) - valid
-        )
+        return self._log_ratios(words, repeats, valid.sum(1, keepdims=True) - valid)
+
+    def local_log_ratios(self, words: Array, places: Array) -> Array:
+        """(P, F): the same for (F,) words of a large image, where only repeats nearby count."""
+        return self._log_ratios(words, *_count_nearby(words, *places.T.copy()))
+
+    def _log_ratios(self, words: Array, repeats: Array, others: Array) -> Array:
+        expected = (_CLUTTER_MEMORY * self.background[words] + repeats) / (_CLUTTER_MEMORY + others)
         ratios = np.log(self.parts, dtype=np.float32).take(words, axis=1)
         ratios -= np.log(expected, dtype=np.float32)
         return ratios
@@ -146,7 +154,13 @@ class Gaussians:
         whitened = (flat - self.background_mean) @ np.linalg.inv(root).T.astype(np.float32)
         ratios = _log_gaussians(flat, self.means, self.variances)
         ratios += np.einsum("nk,nk->n", whitened, whitened) / 2 + float(np.log(np.diag(root)).sum())
-        return ratios.reshape(-1, *codes.shape[:-1])
+        return ratios.reshape(len(self.means), *codes.shape[:-1])
+
+    def local_log_ratios(self, codes: Array, places: Array) -> Array:
+        """(P, F) for (F, K) codes of a large image. Gaussians overrate single features, which
+        among so many would decide the score, so the ratios are tempered and capped."""
+        ratios = _TEMPERING * self.log_ratios(codes, np.ones(len(codes), bool))
+        return ratios.clip(max=_MOST_NATS)
 
     def refit(self, codes: Array, shares: Array) -> Self:
         flat, shares = codes.reshape(-1, codes.shape[-1]), shares.reshape(len(shares), -1)
@@ -190,3 +204,16 @@ def _log_gaussians(points: Array, means: Array, variances: Array) -> Array:
     logs = factors @ np.c_[points, np.square(points)].T
     logs -= (np.square(means) / variances + np.log(variances)).sum(1, keepdims=True) / 2
     return logs
+
+
+@kernel
+def _count_nearby(words: Array, xs: Array, ys: Array) -> tuple[Array, Array]:
+    """For each feature, how many others nearby have its word, and how many there are."""
+    repeats, others = np.empty(len(words)), np.empty(len(words))
+    for i in range(len(words)):
+        n_same = n_near = 0
+        for j in range(len(words)):
+            near = (abs(xs[i] - xs[j]) < _NEARBY[0]) & (abs(ys[i] - ys[j]) < _NEARBY[1])
+            n_same, n_near = n_same + (near & (words[i] == words[j])), n_near + near
+        repeats[i], others[i] = n_same - 1, n_near - 1
+    return repeats, others

@@ -10,9 +10,20 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.text import table
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.parallel.pool import map_each
+from selsearch_cli.parts.examples import Examples, Shapes, in_shape
 from selsearch_cli.parts.features import Features
-from selsearch_cli.parts.model import Findings, Recipe, closest_box, train
-from selsearch_cli.parts.truth import Truth
+from selsearch_cli.parts.model import PartModel, Recipe, closest_proposals, warm_up
+from selsearch_cli.parts.pyramid import Pyramid
+from selsearch_cli.parts.training import calibrated, train
+from selsearch_cli.sources.image import SourceImage
+from selsearch_cli.sources.listing import Listing
+from selsearch_cli.sources.mapping import ImageMapper
+
+_LONGEST = 1600  # pixels; a search sees no more of an image, unless it is a long strip
+# A model's best guess in an image. `proposal` is the Selective Search box closest to its box.
+GUESS = np.dtype(
+    [("score", float), ("centre", float, 2), ("box", float, 4), ("proposal", float, 4)]
+)
 
 LABELS = {
     "accuracy": "Accuracy at equal error",
@@ -53,17 +64,44 @@ def half_splits(
     return splits
 
 
+def train_on_each(
+    examples: Examples, recipe: Recipe, splits: Sequence[Split], jobs: int | None = None
+) -> list[PartModel]:
+    on_split = partial(_train, examples.objects, examples.background, recipe)
+    return list(map_each(on_split, splits, jobs=jobs, label="Splits", unit="split"))
+
+
 def evaluate(
-    objects: Features,
-    background: Features,
-    recipe: Recipe,
+    examples: Examples,
+    models: Sequence[PartModel],
     splits: Sequence[Split],
-    truth: Truth | None = None,
-    jobs: int | None = None,
+    true_boxes: Array,
+    mapper: ImageMapper,
+    single_view: bool = False,
 ) -> dict[str, dict[str, Any]]:
-    """For each key of `LABELS` that applies: its `median`, `min`, `max` and value `by_split`."""
-    measure = partial(_measure, objects, background, recipe, truth)
-    results = list(map_each(measure, splits, jobs=jobs, label="Splits", unit="split"))
+    """For each key of `LABELS` that applies: its `median`, `min`, `max` and value `by_split`.
+
+    `true_boxes` (N, 4) are NaN where unknown. All splits' models share one pass over the images.
+    """
+    guess = partial(_guess_all, models, single_view, mapper)
+    tested = ~np.transpose([split.objects for split in splits])
+    objects = guess(examples.object_images, {}, tested, "Testing object images")
+    # A search takes its threshold from the background images that it was trained on.
+    wanted = np.transpose([~split.background | (not single_view) for split in splits])
+    background = guess(examples.background_images, examples.shapes, wanted, "Testing background")
+    results = []
+    for model, split, found, others in zip(models, splits, objects.T, background.T, strict=True):
+        threshold = model.threshold
+        if not single_view:
+            threshold = calibrated(model, _scores(others[split.background])).search.threshold
+        positives, negatives = _scores(found), _scores(others[~split.background])
+        detection = {
+            "accuracy": equal_error_accuracy(positives, negatives),
+            "found": float(np.mean(positives > threshold)),
+            "false_alarms": float(np.mean(negatives > threshold)),
+        }
+        sizes = examples.objects.full_sizes
+        results.append(detection | localisation(found, true_boxes, sizes, split.objects))
     summary = {}
     for key in LABELS:
         if values := [round(100 * float(one[key]), 2) for one in results if key in one]:
@@ -91,29 +129,58 @@ def equal_error_accuracy(object_scores: Array, background_scores: Array) -> floa
     return float(np.interp(1, false_alarms + found, found))
 
 
-def _measure(
-    objects: Features, background: Features, recipe: Recipe, truth: Truth | None, split: Split
-) -> dict[str, float]:
-    model = train(objects.take(split.objects), background.take(split.background), recipe)
-    found = model.find(objects.take(~split.objects))
-    others = model.find(background.take(~split.background)).scores
-    detection = {
-        "accuracy": equal_error_accuracy(found.scores, others),
-        "found": float(np.mean(found.scores > model.threshold)),
-        "false_alarms": float(np.mean(others > model.threshold)),
-    }
-    if truth is None:
-        return detection
-    return detection | localisation(found, truth, objects.full_sizes, split.objects)
+def _train(objects: Features, background: Features, recipe: Recipe, split: Split) -> PartModel:
+    return train(objects.take(split.objects), background.take(split.background), recipe)
 
 
-def localisation(found: Findings, truth: Truth, sizes: Array, trained: Array) -> dict[str, float]:
-    """The figures for the images that are not `trained`, whose findings these are."""
-    known = ~np.isnan(truth.boxes[:, 0])
-    tested, judged = np.flatnonzero(known & ~trained), known[~trained]
-    if not len(tested):
+def _scores(guesses: Array) -> Array:
+    return guesses["score"][~np.isnan(guesses["score"])]
+
+
+def _guess_all(
+    models: Sequence[PartModel],
+    single_view: bool,
+    mapper: ImageMapper,
+    images: Listing,
+    shapes: Shapes,
+    wanted: Array,
+    label: str,
+) -> Array:
+    """(N, models) of `GUESS`: NaN for an image that fails, and where it is not `wanted`."""
+    rows = {name: row for row, name in enumerate(images.names)}
+    job = partial(_guess, models, single_view, shapes, dict(zip(rows, wanted, strict=True)))
+    guesses = np.full(wanted.shape, np.nan, GUESS)
+    needed = images.only([name for name, row in rows.items() if wanted[row].any()])
+    for image, found in mapper.map(job, needed, label, prepare=partial(warm_up, models[0])):
+        guesses[rows[image.name]] = found
+    return guesses
+
+
+def _guess(
+    models: Sequence[PartModel],
+    single_view: bool,
+    shapes: Shapes,
+    wanted: dict[str, Array],
+    image: SourceImage,
+) -> Array:
+    pyramid = Pyramid(in_shape(image, shapes, _LONGEST))
+    guesses, whole = np.full(len(models), np.nan, GUESS), np.r_[0, 0, pyramid.size]
+    for index in np.flatnonzero(wanted[image.name]).tolist():
+        found = models[index].find(pyramid, top=1, single=single_view)
+        guesses[index] = 0, whole[2:] / 2, whole, whole
+        if len(found.scores):
+            proposal = closest_proposals(pyramid, found.boxes)[0]
+            guesses[index] = found.scores[0], found.centres[0], found.boxes[0], proposal
+    return guesses
+
+
+def localisation(found: Array, true_boxes: Array, sizes: Array, trained: Array) -> dict[str, float]:
+    """The figures for those of N images that have both a guess and a true box."""
+    known = ~np.isnan(true_boxes[:, 0])
+    tested = known & ~np.isnan(found["score"])
+    if not tested.any():
         return {}
-    true, boxes, whole = truth.boxes[tested], found.boxes[judged], np.c_[0 * sizes, sizes]
+    true, found, whole = true_boxes[tested], found[tested], np.c_[0 * sizes, sizes]
 
     def deviations(points: Array) -> Array:
         """Across and down, where each true box is the unit square; of corners, their mean."""
@@ -124,15 +191,15 @@ def localisation(found: Findings, truth: Truth, sizes: Array, trained: Array) ->
         return float(np.mean([overlaps(*pair) >= 0.5 for pair in zip(guesses, true, strict=True)]))
 
     figures = {
-        "hits_parts": hits(boxes),
-        "hits_search": hits(map(closest_box, [truth.candidates[i] for i in tested], boxes)),
+        "hits_parts": hits(found["box"]),
+        "hits_search": hits(found["proposal"]),
         "hits_whole_image": hits(whole[tested]),
     }
     if (known & trained).any():
         scale = np.tile(sizes, 2)
-        mean_box = (truth.boxes / scale)[known & trained].mean(0)
+        mean_box = (true_boxes / scale)[known & trained].mean(0)
         figures["hits_mean_box"] = hits(mean_box * scale[tested])
-    guesses = {"centre": found.centres[judged], "baseline": sizes[tested] / 2, "box": boxes}
+    guesses = {"centre": found["centre"], "baseline": sizes[tested] / 2, "box": found["box"]}
     for name, points in guesses.items():
         figures[f"{name}_sd_horizontal"], figures[f"{name}_sd_vertical"] = deviations(points)
     return figures

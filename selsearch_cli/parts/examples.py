@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from selsearch_cli._support.arrays import Array
 from selsearch_cli.errors import UsageError
-from selsearch_cli.parts.features import Features, extract, reshaped
+from selsearch_cli.parts.features import WORKING_SIDE, Features, extract, reshaped
 from selsearch_cli.parts.model import warm_up
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing
@@ -16,13 +17,20 @@ from selsearch_cli.sources.mapping import ImageMapper
 
 log = logging.getLogger(__name__)
 
+Shapes = dict[str, tuple[int, int]]
+
 
 class Examples(NamedTuple):
-    """The features of the readable images of both folders, and those of the object's images."""
+    """The readable images of both folders, and their features.
+
+    `shapes` has, by name, the width and height that each background image was cropped to.
+    """
 
     objects: Features
     background: Features
-    images: Listing
+    object_images: Listing
+    background_images: Listing
+    shapes: Shapes
     n_tried: int
 
 
@@ -43,15 +51,12 @@ def read_examples(
             "Give two folders that share no image."
         )
     objects, background = _sample(objects, most, seed), _sample(background, most, seed)
-    found = dict(mapper.map(partial(_features, {}), objects, "Object images", prepare=warm_up))
-    features = Features.join(list(found.values()))
+    features, readable = _read(objects, {}, "Object images", mapper)
     sizes = np.random.default_rng(seed).choice(features.full_sizes, len(background)).tolist()
-    in_shape = partial(_features, dict(zip(background.names, sizes, strict=True)))
-    others = [
-        one for _, one in mapper.map(in_shape, background, "Background images", prepare=warm_up)
-    ]
-    readable = objects.only([image.name for image in found])
-    return Examples(features, Features.join(others), readable, len(objects) + len(background))
+    shapes = dict(zip(background.names, sizes, strict=True))
+    others, other_readable = _read(background, shapes, "Background images", mapper)
+    n_tried = len(objects) + len(background)
+    return Examples(features, others, readable, other_readable, shapes, n_tried)
 
 
 def _sample(listing: Listing, most: int, seed: int) -> Listing:
@@ -62,6 +67,21 @@ def _sample(listing: Listing, most: int, seed: int) -> Listing:
     return listing.only([listing.names[index] for index in sorted(chosen)])
 
 
-def _features(sizes: dict[str, tuple[int, int]], image: SourceImage) -> Features:
+def in_shape(image: SourceImage, shapes: Shapes, longest: int) -> Array:
+    """An image's pixels, cropped to its shape if it has one, and then at most `longest` wide."""
     rgb = image.pixels()
-    return extract(reshaped(rgb, sizes[image.name]) if sizes else rgb)
+    return reshaped(rgb, shapes[image.name], longest) if shapes else rgb
+
+
+def _read(
+    images: Listing, shapes: Shapes, label: str, mapper: ImageMapper
+) -> tuple[Features, Listing]:
+    """The features of the readable images, and those images, in the listing's order."""
+    results = mapper.map(partial(_features, shapes), images, label, prepare=warm_up)
+    found = {image.name: features for image, features in results}
+    names = [name for name in images.names if name in found]
+    return Features.join([found[name] for name in names]), images.only(names)
+
+
+def _features(shapes: Shapes, image: SourceImage) -> Features:
+    return extract(in_shape(image, shapes, WORKING_SIDE))

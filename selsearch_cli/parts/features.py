@@ -13,22 +13,38 @@ from PIL import Image
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.parts.inference import Scenes
 from selsearch_cli.parts.keypoints import find_keypoints
-from selsearch_cli.recognition.sift import DIRECTIONS, LENGTH, keypoint_sift
+from selsearch_cli.recognition.sift import CELLS, DIRECTIONS, LENGTH, keypoint_sift
 
 WORKING_SIDE = 224
-ZOOMS = (1, 1.5, 2.25)  # the whole image, and closer views of its middle for a small object
+FRAME_AREA = WORKING_SIDE * 148  # of a typical photo at the working size
 MOST_FEATURES = 100
 RADII = (7, 20)
 STRIDE = 2
 PATCH_RADII = 2  # a descriptor reaches this many radii from its keypoint
 DESCRIPTOR_LENGTH = LENGTH // 2
 
+# A mirror reverses a descriptor's columns of cells, and swaps its two diagonal directions.
+_MIRRORED = np.arange(DESCRIPTOR_LENGTH).reshape(CELLS, CELLS, -1)[:, ::-1, [0, 3, 2, 1]].ravel()
 
-class View(NamedTuple):
-    """One view of each of N images, with its features most salient first, padded with zeros.
 
-    `places` (N, F, 2) from the middle, `radii` (N, F) and `sizes` (N, 2) are in the view's pixels.
+class Keypoints(NamedTuple):
+    """F features, most salient first: float32 `places` (F, 2), `radii` and `descriptors` (F, D)."""
+
+    places: Array
+    radii: Array
+    descriptors: Array
+
+    def facing(self, mirrored: bool) -> Array:
+        """The descriptors, or those that the same points have in the mirror image."""
+        return self.descriptors[:, _MIRRORED] if mirrored else self.descriptors
+
+
+class Features(NamedTuple):
+    """N whole images at the working size, with their most salient features, padded with zeros.
+
+    `places` (N, F, 2) from the middle, `radii` (N, F) and `sizes` (N, 2) are in working pixels.
     `descriptors` is (N, F, D). `full_sizes` (N, 2) are the images' own widths and heights.
+    `canvases` are squares of the working side, with a grey image at the top left of each.
     """
 
     places: Array
@@ -36,26 +52,7 @@ class View(NamedTuple):
     descriptors: Array
     sizes: Array
     full_sizes: Array
-    zooms: Array
-
-    @property
-    def scenes(self) -> Scenes:
-        return Scenes(self.places, self.radii > 0, self.sizes)
-
-    def to_full_size(self, places: Array) -> Array:
-        """(N, n, 2) places as pixels of the full-size images, from their top left corners."""
-        spans = self.sizes * self.zooms[:, None]
-        return (places / spans[:, None] + 0.5) * self.full_sizes[:, None]
-
-
-class Features(NamedTuple):
-    """All views of N images: `View`'s fields, the first three with a second axis for the zoom."""
-
-    places: Array
-    radii: Array
-    descriptors: Array
-    sizes: Array
-    full_sizes: Array
+    canvases: Array
 
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
@@ -64,60 +61,68 @@ class Features(NamedTuple):
     def take(self, images: Array | slice) -> "Features":
         return Features(*(field[images] for field in self))
 
-    def view(self, number: int | Array, n_features: int) -> View:
-        """The view at `ZOOMS[number]`. An array of numbers gives each image its own."""
-        images = np.arange(len(self.sizes))
-        places, radii, descriptors = (field[images, number, :n_features] for field in self[:3])
-        zooms = np.broadcast_to(np.take(ZOOMS, number), images.shape)
-        return View(places, radii, descriptors, self.sizes, self.full_sizes, zooms)
+    def most_salient(self, count: int) -> "Features":
+        kept = {name: getattr(self, name)[:, :count] for name in Keypoints._fields}
+        return self._replace(**kept)
+
+    @property
+    def scenes(self) -> Scenes:
+        return Scenes(self.places, self.radii > 0, self.sizes)
+
+    @property
+    def greys(self) -> list[Array]:
+        pairs = zip(self.canvases, self.sizes, strict=True)
+        return [canvas[:height, :width] for canvas, (width, height) in pairs]
+
+    def to_full_size(self, places: Array) -> Array:
+        """(N, n, 2) places as pixels of the full-size images, from their top left corners."""
+        return (places / self.sizes[:, None] + 0.5) * self.full_sizes[:, None]
 
 
-def at_working_size(pixels: Array) -> Array:
-    """A grey or RGB image, scaled up or down so that its longer side is `WORKING_SIDE`."""
-    image = Image.fromarray(pixels)
-    return np.array(image.resize(_fitted(image.size, WORKING_SIDE), reducing_gap=3))
+def to_grey(rgb: Array) -> Array:
+    return cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
 
 
-def reshaped(rgb: Array, size: tuple[int, int]) -> Array:
-    """The largest middle crop with the shape of `size`, and no more detail than that size holds."""
-    height, width = rgb.shape[:2]
-    zoom = min(width / size[0], height / size[1])
-    left, top = max(0, width - size[0] * zoom) / 2, max(0, height - size[1] * zoom) / 2
-    size = _fitted(size, min(WORKING_SIDE, max(size)))
-    crop = left, top, width - left, height - top
-    return np.array(Image.fromarray(rgb).resize(size, box=crop, reducing_gap=3))
+def resized(pixels: Array, size: tuple[int, int]) -> Array:
+    return np.array(Image.fromarray(pixels).resize(size, reducing_gap=3))
 
 
-def extract(rgb: Array) -> Features:
-    """The features of one (h, w, 3) uint8 image, as a batch of one."""
-    grey = at_working_size(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY))
-    # Closer views come from the working image, so that a large file gives them no more detail.
-    views = [_describe(_zoomed(grey, zoom)) for zoom in ZOOMS]
-    fields = *zip(*views, strict=True), grey.shape[::-1], rgb.shape[1::-1]
-    return Features(*(np.array([field]) for field in fields))
-
-
-def _fitted(size: tuple[int, int], longer_side: int) -> tuple[int, int]:
+def fitted(size: tuple[int, int], longer_side: float) -> tuple[int, int]:
     width, height = (max(1, round(side * longer_side / max(size))) for side in size)
     return width, height
 
 
-def _zoomed(grey: Array, zoom: float) -> Array:
-    image, margin = Image.fromarray(grey), (1 - 1 / zoom) / 2
-    width, height = image.size
-    crop = margin * width, margin * height, (1 - margin) * width, (1 - margin) * height
-    return np.asarray(image.resize(image.size, box=crop))
+def reshaped(pixels: Array, size: tuple[int, int], longest: int) -> Array:
+    """The largest middle crop with the shape of `size`, at that size or at most `longest` wide."""
+    height, width = pixels.shape[:2]
+    zoom = min(width / size[0], height / size[1])
+    left, top = max(0, width - size[0] * zoom) / 2, max(0, height - size[1] * zoom) / 2
+    crop = left, top, width - left, height - top
+    size = fitted(size, min(longest, max(size)))
+    return np.array(Image.fromarray(pixels).resize(size, box=crop, reducing_gap=3))
 
 
-def _describe(grey: Array) -> list[Array]:
-    """Places (F, 2), radii (F,) and descriptors (F, D), as float32."""
-    keypoints = find_keypoints(grey, RADII, STRIDE)[:MOST_FEATURES]
+def describe(grey: Array, limit: int | None = None) -> Keypoints:
+    """A grey image's features, with places from its top left corner."""
+    keypoints = find_keypoints(grey, RADII, STRIDE)[:limit]
     sift = keypoint_sift(grey, keypoints * (1, 1, PATCH_RADII), root=True)
     # Opposite directions are pooled: an object is as often lighter as darker than its surround.
     opposed = sift.reshape(-1, 2, DIRECTIONS // 2)
     descriptors = np.hypot(opposed[:, 0], opposed[:, 1]).reshape(-1, DESCRIPTOR_LENGTH)
-    places = keypoints[:, :2] + 0.5 - np.divide(grey.shape[::-1], 2)
-    return [_padded(field) for field in (places, keypoints[:, 2], descriptors)]
+    columns = keypoints.astype(np.float32)
+    return Keypoints(columns[:, :2] + 0.5, columns[:, 2], descriptors)
+
+
+def extract(rgb: Array) -> Features:
+    """The features of one (h, w, 3) uint8 image, as a batch of one."""
+    full_size = rgb.shape[1], rgb.shape[0]
+    width, height = size = fitted(full_size, WORKING_SIDE)
+    grey = resized(to_grey(rgb), size)
+    found = describe(grey, MOST_FEATURES)
+    found = found._replace(places=found.places - np.divide(size, 2))
+    canvas = np.pad(grey, ((0, WORKING_SIDE - height), (0, WORKING_SIDE - width)))
+    fields = *map(_padded, found), size, full_size, canvas
+    return Features(*(np.array([field]) for field in fields))
 
 
 def _padded(rows: Array) -> Array:

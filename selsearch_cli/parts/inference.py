@@ -37,6 +37,11 @@ class Layout:
         """(P,): one over the peak of each part's density."""
         return 2 * np.pi * np.sqrt(np.linalg.det(self.covariances))
 
+    @property
+    def spreads(self) -> Array:
+        """(P, 2): each part's standard deviation across and down."""
+        return np.sqrt(np.diagonal(self.covariances, axis1=1, axis2=2))
+
 
 class Scenes(NamedTuple):
     """`places` (N, F, 2) float32, `valid` (N, F) false for padding, and `sizes` (N, 2)."""

@@ -1,29 +1,36 @@
-"""A trained part model (Loeff, Arora, Sorokin and Forsyth, NIPS 2005): learning and using it."""
+"""A trained part model (Loeff, Arora, Sorokin and Forsyth, NIPS 2005), and its file."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from selsearch_cli import api
+from selsearch_cli import api, images
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.blas import one_blas_thread
+from selsearch_cli._support.hdf5 import create_versioned, read_versioned
 from selsearch_cli._support.jit import compile_lock
 from selsearch_cli.boxes import overlaps
-from selsearch_cli.config import load_config
-from selsearch_cli.errors import SelsearchError
-from selsearch_cli.parts.appearance import APPEARANCES, N_WORDS, Appearance
-from selsearch_cli.parts.features import ZOOMS, Features, View, at_working_size, extract
-from selsearch_cli.parts.inference import Layout, Posterior, exact
-from selsearch_cli.parts.learning import fit_parts
+from selsearch_cli.errors import UsageError
+from selsearch_cli.parts import single_view
+from selsearch_cli.parts.appearance import APPEARANCES, Appearance
+from selsearch_cli.parts.features import DESCRIPTOR_LENGTH, extract
+from selsearch_cli.parts.inference import Layout
+from selsearch_cli.parts.pyramid import PROPOSALS, Pyramid
+from selsearch_cli.parts.search import Search, fitted_to_proposals
+from selsearch_cli.parts.storage import read_fields, write_fields
+from selsearch_cli.parts.template import ORIENTATIONS, Template
+from selsearch_cli.parts.votes import Voter
 
-# The default preset would shrink the small working image further, to as few as 47 pixels.
-SEARCH = load_config("fast", regions=False)
-FALSE_ALARMS = 0.02  # the share of the background images that may pass the threshold
-_SLACK = 0.1  # of the range of vagueness; keeps parts that are nearly as good as the median
-_UNUSED_WEIGHT = 0.002
-_CLOSER_COST = 20.0  # nats; less lets the closer views raise false alarms
-_SURE = 0.8  # one doubtful keypoint far out would stretch the box
+KIND = "part model"
+FORMAT_VERSION = 2
+DEFAULT_TOP = 20
+# Format 1 has a threshold for the single view only. That of a search is estimated as this many nats
+# and a share of it, which is small for Gaussians since a search tempers their scores.
+_SEARCH_MARGIN, _THRESHOLD_SHARES = 27.0, {"topic": 1.0, "gaussian": 0.25}
+_INFERENCES = ("variational", "exact")
 
 
 class Recipe(NamedTuple):
@@ -33,137 +40,206 @@ class Recipe(NamedTuple):
     inference: str = "variational"
     seed: int = 0
 
+    def checked(self) -> "Recipe":
+        if self.appearance not in APPEARANCES or self.inference not in _INFERENCES:
+            raise UsageError(
+                f"Give an appearance of {' or '.join(APPEARANCES)}, and an inference of "
+                f"{' or '.join(_INFERENCES)}, not {self.appearance!r} and {self.inference!r}."
+            )
+        return self
 
-class Findings(NamedTuple):
-    """What a model finds in N images.
 
-    `scores` (N,) are log likelihood ratios. `centres` (N, 2) and `boxes` (N, 4) are in full-size
-    pixels. The rest is of each image's best `view`: `roots` (N, 2) are the hidden centres, and
-    `shares` (P, N, F) and `on_object` (N, F) say where each feature belongs.
+class Sightings(NamedTuple):
+    """An image's n candidates for the object, best first, in its own pixels.
+
+    `boxes` is (n, 4) int64, and `centres` (n, 2). `scores` (n,) are in nats. `present` (n,) says
+    which pass the model's threshold, and `mirrored` (n,) which face the other way than in training.
     """
 
-    scores: Array
-    centres: Array
     boxes: Array
-    view: View
-    roots: Array
-    shares: Array
-    on_object: Array
+    scores: Array
+    present: Array
+    centres: Array
+    mirrored: Array
 
 
 @dataclass(frozen=True)
 class PartModel:
-    """An image holds the object if its score is above `threshold`."""
+    """One object class. `train_parts` learns it, and `load_parts` reads it.
+
+    `threshold` is the single view's, and `search.threshold` that of a search.
+
+    Examples
+    --------
+    >>> model = load_parts("faces.h5")
+    >>> model.recipe.appearance, len(model.layout.weights)
+    ('topic', 30)
+    """
 
     recipe: Recipe
     layout: Layout
     appearance: Appearance
+    search: Search
     is_object: Annotated[Array, "P"]
     threshold: Annotated[float, ""]
     free_energy: Annotated[Array, "R"]
 
-    def find(self, features: Features) -> Findings:
-        """Score each image, and place the object in it. Inference is exact for either learner."""
-        n_features = self.appearance.n_features
-        by_view = np.array([self._score(features.view(i, n_features)) for i in range(len(ZOOMS))])
-        by_view[1:] -= np.where(features.radii[:, 1:].any(2).T, _CLOSER_COST, np.inf)
-        scores, view = by_view.max(0), features.view(by_view.argmax(0), n_features)
+    def detect(
+        self,
+        image: images.Encoded | Array | images.Image,
+        *,
+        top: int = DEFAULT_TOP,
+        box: str = "parts",
+        single_view: bool = False,
+    ) -> Sightings:
+        """Find the object in one image, at any place and size, and facing either way.
 
-        found = self._infer(view)
-        cells = view.scenes.cells()[np.arange(len(scores)), found.centres.argmax(1)]
-        roots = self._between_cells(cells, view.places, found.shares)
-        means = roots[:, None] + self.layout.means[self.is_object]
-        on_object = found.shares[self.is_object].sum(0) > _SURE
-        points = np.concatenate(
-            [means, np.where(on_object[..., None], view.places, means[:, :1])], axis=1
+        Parameters
+        ----------
+        image : path, bytes, file object or array
+            As for `propose`.
+        top : int
+            The most candidates to return.
+        box : {"parts", "search"}
+            The model's own boxes, or for each the Selective Search box that overlaps it most.
+        single_view : bool
+            Do as the paper does: one candidate, of the learnt size and facing. It is ten times as
+            fast, and suits images that are framed like those of the training.
+
+        Returns
+        -------
+        Sightings
+            (n, 4) ``boxes``, (n, 2) ``centres``, and (n,) ``scores``, ``present`` and ``mirrored``,
+            best first. Those that are not ``present`` are guesses. A blank image has none.
+
+        Examples
+        --------
+        >>> found = load_parts("faces.h5").detect("face.png")
+        >>> found.boxes[found.present].shape
+        (1, 4)
+        """
+        check_choices(top, box)
+        return self.find(Pyramid(images.as_image(image).pixels), top, box, single_view)
+
+    def save(self, path: str | Path) -> None:
+        """Write the model to a file, in the newest format. An existing file is replaced.
+
+        Parameters
+        ----------
+        path : path
+
+        Examples
+        --------
+        >>> load_parts("faces.h5").save("copy.h5")
+        """
+        groups = {
+            "": self, "layout": self.layout, "appearance": self.appearance, "search": self.search,
+            "search/template": self.search.template,
+        }  # fmt: skip
+        with create_versioned(Path(path), KIND, FORMAT_VERSION) as file:
+            file.attrs.update(self.recipe._asdict())
+            for group, holder in groups.items():
+                if holder is not None:
+                    write_fields(file, group, holder)
+
+    @cached_property
+    def voter(self) -> Voter:
+        return Voter(self.layout, self.appearance)
+
+    def find(
+        self, pyramid: Pyramid, top: int = DEFAULT_TOP, box: str = "parts", single: bool = False
+    ) -> Sightings:
+        """`detect`, for a pyramid that other models can share."""
+        with one_blas_thread():
+            found = self._in_single_view(pyramid) if single else self._anywhere(pyramid, top)
+        boxes = whole_pixels(found.boxes, np.array(pyramid.size))
+        if box == "search":
+            boxes = closest_proposals(pyramid, boxes)
+        return found._replace(boxes=boxes, centres=found.centres.clip(0, pyramid.size))
+
+    def _anywhere(self, pyramid: Pyramid, top: int) -> Sightings:
+        found, _ = self.search.objects(pyramid, self.voter, top)
+        centres = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2
+        boxes = fitted_to_proposals(found.boxes, pyramid.proposals)
+        present = found.scores > self.search.threshold
+        return Sightings(boxes, found.scores, present, centres, found.mirrored)
+
+    def _in_single_view(self, pyramid: Pyramid) -> Sightings:
+        view = pyramid.whole_view
+        found = single_view.find(self.layout, self.appearance, self.is_object, view)
+        present = found.scores > self.threshold
+        columns = found.boxes, found.scores, present, found.centres, np.zeros(1, bool)
+        return Sightings(*(column[view.radii.any(1)] for column in columns))
+
+
+def load_parts(path: str | Path) -> PartModel:
+    """Read a model that ``selsearch parts train`` wrote.
+
+    Parameters
+    ----------
+    path : path
+
+    Returns
+    -------
+    PartModel
+        Its ``detect`` finds the object.
+
+    Examples
+    --------
+    >>> load_parts("faces.h5").recipe
+    Recipe(appearance='topic', inference='variational', seed=0)
+    """
+    with read_versioned(Path(path), KIND, FORMAT_VERSION) as (file, attrs):
+        lengths = {"2": 2, "4": 4, "D": DESCRIPTOR_LENGTH, "O": ORIENTATIONS}
+        recipe = Recipe(attrs["appearance"], attrs["inference"], int(attrs["seed"]))
+        kind = APPEARANCES[recipe.appearance]
+        layout = Layout(**read_fields(file["layout"], Layout, lengths))
+        appearance = kind(**read_fields(file["appearance"], kind, lengths))
+        own = read_fields(file, PartModel, lengths)
+        if attrs["format_version"] == 1:
+            threshold = _SEARCH_MARGIN + _THRESHOLD_SHARES[recipe.appearance] * own["threshold"]
+            search = Search(None, _box_of_parts(layout, own["is_object"]), threshold)
+        else:
+            stored = file["search"].get("template")
+            template = Template(**read_fields(stored, Template, lengths)) if stored else None
+            search = Search(template, **read_fields(file["search"], Search, lengths))
+    return PartModel(recipe, layout, appearance, search, **own)
+
+
+def check_choices(top: int, box: str) -> None:
+    if not isinstance(top, int | np.integer) or top < 1 or box not in ("parts", "search"):
+        raise UsageError(
+            f"Give a top of 1 or more, and a box of parts or search, not {top!r} and {box!r}."
         )
-        centres = view.to_full_size((means.min(1) + means.max(1))[:, None] / 2)[:, 0]
-        corners = view.to_full_size(np.stack([points.min(1), points.max(1)], axis=1))
-
-        sizes, seen = view.full_sizes, view.radii.any(1)
-        centres, boxes = centres.clip(0, sizes), _whole_pixels(corners, sizes)
-        centres[~seen], boxes[~seen] = sizes[~seen] / 2, np.c_[0 * sizes, sizes][~seen]
-        return Findings(scores, centres, boxes, view, roots, found.shares, on_object)
-
-    def _infer(self, view: View) -> Posterior:
-        codes = self.appearance.encode(view.descriptors)
-        return exact(self.layout, view.scenes, self.appearance.log_ratios(codes, view.scenes.valid))
-
-    def _score(self, view: View) -> Array:
-        """The rival has the same layout, but looks like background. Against a uniform rival,
-        any image whose keypoints fill the shape of the training images would score high."""
-        found = self._infer(view)
-        rival = exact(self.layout, view.scenes, np.zeros_like(found.shares))
-        return np.where(view.radii.any(1), found.evidence - rival.evidence, 0)
-
-    def _between_cells(self, cells: Array, places: Array, shares: Array) -> Array:
-        """(N, 2): the most probable centre off the grid, given the object parts' features."""
-        shares, means = shares[self.is_object], self.layout.means[self.is_object]
-        precisions = np.linalg.inv(self.layout.covariances[self.is_object])
-        counts = shares.sum(2).T
-        offsets = np.einsum("pnf,nfi->npi", shares, places - cells[:, None])
-        slope = np.einsum("npi,pij->nj", offsets - counts[..., None] * means, precisions)
-        # A slight pull to the cell decides where the object parts have no features.
-        curvature = np.einsum("np,pij->nij", counts, precisions) + 1e-3 * np.eye(2)
-        return cells + np.linalg.solve(curvature, slope[..., None])[..., 0]
 
 
-def train(objects: Features, background: Features, recipe: Recipe) -> PartModel:
-    """Learn from images that hold the object somewhere, and images that do not."""
-    kind, rng = APPEARANCES[recipe.appearance], np.random.default_rng(recipe.seed)
-    whole, others = (one.view(0, kind.n_features) for one in (objects, background))
-    descriptors = [view.descriptors[view.scenes.valid] for view in (whole, others)]
-    for name, found in zip(("object", "background"), descriptors, strict=True):
-        if len(found) < N_WORDS:
-            raise SelsearchError(
-                f"The {name} images to learn from have {len(found)} keypoints, and at least "
-                f"{N_WORDS} are needed. Give more images, or ones with more detail."
-            )
-    with threadpool_limits(1):  # sums then come out the same with any number of cores
-        appearance = kind.learn(descriptors[0], descriptors[1], rng)
-        codes = appearance.encode(whole.descriptors)
-        layout, appearance, energy = fit_parts(
-            whole.scenes, codes, appearance, recipe.inference, rng
-        )
-        is_object = object_parts(layout.weights, appearance.vagueness(layout.areas))
-        model = PartModel(recipe, layout, appearance, is_object, 0.0, energy)
-        scores = model.find(background).scores
-    return replace(model, threshold=max(0.0, float(np.quantile(scores, 1 - FALSE_ALARMS))))
-
-
-def warm_up(model: PartModel | None = None, search: bool = False) -> None:
-    """Compile the kernels of the features and, if asked, those of a model and of the search."""
+def warm_up(*models: PartModel) -> None:
+    """Compile the kernels of the features, and those with which any given model searches."""
+    noise = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+    pyramid = Pyramid(noise)
+    if models:
+        api.warm_up(PROPOSALS)  # It takes the same lock.
     with compile_lock():
-        features = extract(np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8))
-        if model:
-            model.find(features)
-    if search:
-        api.warm_up(SEARCH)
+        extract(noise)
+        for model in models[:1]:
+            model.find(pyramid)
+            model.find(pyramid, single=True)
 
 
-def search_boxes(rgb: Array) -> Array:
-    """(n, 4) Selective Search boxes, found at the working size, in full-size pixels."""
-    found = api.propose(at_working_size(rgb), SEARCH)
-    size = np.array(rgb.shape[1::-1])
-    return _whole_pixels(found.boxes.reshape(-1, 2, 2) * size / (found.width, found.height), size)
+def closest_proposals(pyramid: Pyramid, boxes: Array) -> Array:
+    """For each of (n, 4) boxes, the proposal that overlaps it most, if there is any."""
+    if not len(boxes) or not len(proposals := pyramid.proposals):
+        return boxes
+    return proposals[overlaps(boxes, proposals).argmax(1)].astype(np.int64)
 
 
-def closest_box(candidates: Array, box: Array) -> Array:
-    return candidates[overlaps(box, candidates).argmax()]
+def whole_pixels(boxes: Array, size: Array) -> Array:
+    """(n, 4) int64 boxes of at least one pixel, inside an image of (2,) width and height."""
+    near = np.rint(boxes[:, :2]).clip(0, size - 1)
+    return np.c_[near, np.rint(boxes[:, 2:]).clip(near + 1, size)].astype(np.int64)
 
 
-def object_parts(weights: Array, vagueness: Array) -> Array:
-    """(P,) bool: the parts under a threshold on vagueness. Its scale differs from class to
-    class, so the threshold starts from the weighted median."""
-    used = weights >= min(_UNUSED_WEIGHT, weights.max())
-    # The weighted median. NumPy's quantile takes weights only from version 2.
-    order = np.argsort(vagueness[used])
-    totals = np.cumsum(weights[used][order], dtype=np.float64)
-    median = vagueness[used][order[np.searchsorted(totals / totals[-1], 0.5)]]
-    return used & (vagueness <= median + _SLACK * np.ptp(vagueness[used]))
-
-
-def _whole_pixels(corners: Array, sizes: Array) -> Array:
-    """(n, 4) boxes of at least one pixel, inside their images, from (n, 2, 2) corners."""
-    near = np.rint(corners[:, 0]).clip(0, sizes - 1)
-    return np.c_[near, np.rint(corners[:, 1]).clip(near + 1, sizes)].astype(np.int64)
+def _box_of_parts(layout: Layout, is_object: Array) -> Array:
+    """Without a template, the box reaches a little beyond the means of the object's parts."""
+    means, margins = layout.means[is_object], layout.spreads[is_object] / 4
+    return np.r_[(means - margins).min(0), (means + margins).max(0)]

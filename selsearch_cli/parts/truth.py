@@ -3,20 +3,14 @@
 import csv
 import logging
 import re
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.api import warm_up
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.parts.examples import Examples
-from selsearch_cli.parts.model import SEARCH, search_boxes
-from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing
-from selsearch_cli.sources.mapping import ImageMapper
 from selsearch_cli.sources.matching import find_entries
 
 log = logging.getLogger(__name__)
@@ -24,13 +18,6 @@ log = logging.getLogger(__name__)
 COLUMNS = ("file", "x0", "y0", "x1", "y1")
 MAX_BYTES = 64 << 20
 _OVERHANG = 0.25  # of the image's side; a box further out was drawn on another image
-
-
-class Truth(NamedTuple):
-    """The object images' true `boxes` (N, 4), NaN where unknown, and Selective Search boxes."""
-
-    boxes: Array
-    candidates: list[Array]
 
 
 def read_boxes(path: Path, images: Listing) -> dict[str, list[float]]:
@@ -44,20 +31,17 @@ def read_boxes(path: Path, images: Listing) -> dict[str, list[float]]:
     return boxes
 
 
-def truth_for(examples: Examples, boxes: dict[str, list[float]], mapper: ImageMapper) -> Truth:
-    rows = np.array([boxes.get(name, [np.nan] * 4) for name in examples.images.names])
+def true_boxes_of(examples: Examples, boxes: dict[str, list[float]]) -> Array:
+    """(N, 4): each object image's box, or NaN."""
+    rows = np.array([boxes.get(name, [np.nan] * 4) for name in examples.object_images.names])
     sizes = np.tile(examples.objects.full_sizes, 2)
     for index in np.flatnonzero((np.abs(rows / sizes - 0.5) > 0.5 + _OVERHANG).any(1)):
-        name = examples.images.names[int(index)]
+        name = examples.object_images.names[int(index)]
         raise SelsearchError(
             f"The true box of {name}, {rows[index].tolist()}, lies outside its "
             f"{sizes[index, 0]}×{sizes[index, 1]} pixels. Give boxes for the images at this size."
         )
-    found = dict(
-        mapper.map(_search, examples.images, "Searching", prepare=partial(warm_up, SEARCH))
-    )
-    rows[[image not in found for image in examples.images]] = np.nan
-    return Truth(rows, [found.get(image, np.empty((0, 4))) for image in examples.images])
+    return rows
 
 
 def _parse(path: Path) -> dict[str, list[float]]:
@@ -97,7 +81,3 @@ def _parse(path: Path) -> dict[str, list[float]]:
             continue
         raise SelsearchError(f"{path}, line {line} {problem}.")
     return boxes
-
-
-def _search(image: SourceImage) -> Array:
-    return search_boxes(image.pixels())

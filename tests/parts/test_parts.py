@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,18 +12,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from selsearch_cli import list_images, load_parts, train_parts
 from selsearch_cli.boxes import overlaps
-from selsearch_cli.errors import SelsearchError
-from selsearch_cli.images import read_image
-from selsearch_cli.parts.evaluation import equal_error_accuracy, half_splits, localisation
-from selsearch_cli.parts.features import extract, reshaped
-from selsearch_cli.parts.model import search_boxes
-from selsearch_cli.parts.pictures import BLUE
-from selsearch_cli.parts.storage import load_model
-from selsearch_cli.parts.truth import Truth, read_boxes
+from selsearch_cli.errors import SelsearchError, UsageError
+from selsearch_cli.parts.evaluation import GUESS, equal_error_accuracy, half_splits, localisation
+from selsearch_cli.parts.features import reshaped
+from selsearch_cli.parts.pyramid import Pyramid
+from selsearch_cli.parts.truth import read_boxes
 from selsearch_cli.sources.folder import Folder
 from selsearch_cli.sources.listing import Listing
-from selsearch_cli.view.drawing import GREEN, RED
+from selsearch_cli.view.drawing import BLUE, GREEN, RED
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -85,10 +84,96 @@ def test_new_faces_are_told_from_clutter_and_placed(run):
         assert found[name]["centre"] == pytest.approx((box[:2] + box[2:]) / 2, abs=8)
 
 
-def test_a_small_face_in_the_middle_is_found_by_a_closer_view(run):
-    rgb, box = picture(7, centre=(120, 70), scale=0.45)
-    found = run({"small.png": rgb})["small.png"]
-    assert found["present"] and overlaps(box, found["box"]) > 0.6
+def crowd(seed, faces, size=(660, 440)):
+    """Clutter with faces at (x, y, scale), and their boxes."""
+    rgb, boxes = picture(seed, False, size)[0], []
+    for x, y, scale in faces:
+        one, box = picture(seed, True, size, (x, y), scale)
+        x0, y0, x1, y1 = np.rint(box).astype(int)
+        rgb[y0:y1, x0:x1] = one[y0:y1, x0:x1]
+        boxes.append(box)
+    return rgb, np.array(boxes)
+
+
+def test_several_faces_of_any_size_are_found_anywhere_best_first(run):
+    rgb, boxes = crowd(7, [(60, 70, 1), (540, 310, 1.9), (280, 350, 1.3)])
+    found = run({"crowd.png": rgb, "none.png": crowd(8, [])[0]})
+    objects = found["crowd.png"]["objects"]
+    assert len(objects) == 3 and found["none.png"]["score"] < objects[2]["score"] / 5
+    assert overlaps(boxes, [one["box"] for one in objects]).max(1).min() > 0.6
+    assert objects[0]["score"] >= objects[1]["score"] >= objects[2]["score"]
+    assert all(found["crowd.png"][key] == objects[0][key] for key in ("score", "centre", "box"))
+    assert run({}, "--top", 2)["crowd.png"]["objects"] == objects[:2]
+
+
+@pytest.mark.parametrize(
+    ("face", "size"), [((1150, 200, 1.1), (1400, 900)), ((110, 105, 1.9), (224, 224))]
+)
+def test_a_face_may_be_far_smaller_or_larger_than_those_learnt(made, face, size):
+    rgb, (box,) = crowd(9, [face], size)
+    found = load_parts(made.model).detect(rgb)
+    assert found.present[0] and overlaps(box, found.boxes[0]) > 0.6
+
+
+def test_the_facing_is_reported_and_the_single_view_knows_only_one(made, tmp_path):
+    def lopsided(seed):
+        rgb, (x0, y0, x1, y1) = picture(seed)
+        cv2.line(rgb, (x0 - 12, y0 + 10), (x1, y1), (0, 0, 0), 7)
+        return cv2.circle(rgb, (x1 - 5, y0 + 10), 13, (0, 0, 0), -1)
+
+    objects = save(tmp_path / "a", {f"{i}.png": lopsided(i) for i in range(25)})
+    train_parts(list_images([objects]), list_images([made.both[2]]), tmp_path / "m.h5", jobs=1)
+    model, rgb = load_parts(tmp_path / "m.h5"), lopsided(99)
+    plain, mirrored = model.detect(rgb, top=1), model.detect(rgb[:, ::-1], top=1)
+    assert (plain.mirrored[0], mirrored.mirrored[0]) == (False, True) and mirrored.present[0]
+    assert mirrored.scores == pytest.approx(plain.scores, rel=0.15)
+    x0, y0, x1, y1 = plain.boxes[0]
+    assert overlaps([224 - x1, y0, 224 - x0, y1], mirrored.boxes) > 0.85
+    single = [model.detect(one, single_view=True).scores[0] for one in (rgb, rgb[:, ::-1])]
+    assert single[1] < 0.6 * single[0]
+
+
+def test_labels_take_what_is_present_and_coco_results_every_guess(made, selsearch, tmp_path):
+    rgb, boxes = crowd(3, [(70, 80, 1), (330, 200, 1.4)], (450, 300))
+    folder = save(tmp_path / "new", {"a.png": rgb, "b.png": picture(500, False)[0]})
+    with tarfile.open(tmp_path / "new.tar", "w") as archive:
+        archive.add(folder, ".")
+    command = "parts", "run", made.model, "-j1", "--label", "face"
+    selsearch(*command, tmp_path / "new.tar", "--format", "yolo", "-o", tmp_path / "set")
+    labels = {path.stem[-1]: path for path in (tmp_path / "set/labels").rglob("*.txt")}
+    middles = np.loadtxt(labels["a"])[:, 1:3] * (450, 300)
+    assert np.sort(middles, 0) == pytest.approx(np.array([[70, 80], [330, 200]]), abs=10)
+    assert "face" in (tmp_path / "set/data.yaml").read_text()
+    assert "b" not in labels or not labels["b"].read_text()
+
+    images = [{"id": 5, "file_name": "a.png"}, {"id": 6, "file_name": "b.png"}]
+    known = {"images": images, "annotations": [], "categories": [{"id": 9, "name": "face"}]}
+    (tmp_path / "coco.json").write_text(json.dumps(known))
+    coco = "--format", "coco", "--coco", tmp_path / "coco.json", "-o", tmp_path / "results.json"
+    selsearch(*command, folder, *coco)
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert {(one["image_id"], one["category_id"]) for one in results} == {(5, 9), (6, 9)}
+    x, y, width, height = results[0]["bbox"]
+    assert overlaps([x, y, x + width, y + height], boxes).max() > 0.6
+
+
+def test_a_run_carries_on_with_the_images_that_are_left(run, made, selsearch, tmp_path):
+    (save(tmp_path / "new", {"a.png": picture(1)[0]}) / "b.png").write_text("not yet copied")
+    first = run({}, status=3)
+    save(tmp_path / "new", {"b.png": picture(2)[0]})
+    arguments = made.model, tmp_path / "new", "-j1", "-o", tmp_path / "found.json"
+    assert "1 image is already done" in selsearch("parts", "run", *arguments).stderr
+    resumed = {one.pop("image"): one for one in json.loads(arguments[-1].read_text())}
+    assert resumed == run({}) and resumed["a.png"] == first["a.png"] and len(resumed) == 2
+
+
+def test_wrong_arguments_in_python_are_named(made, tmp_path):
+    for wrong in {"top": 0}, {"top": 1.5}, {"box": "Parts"}:
+        with pytest.raises(UsageError, match="Give a top"):
+            load_parts(made.model).detect(picture(1)[0], **wrong)
+    listings = (list_images([folder]) for folder in made.both[::2])
+    with pytest.raises(UsageError, match="'Exact'"):
+        train_parts(*listings, tmp_path / "m.h5", inference="Exact")
 
 
 def test_size_and_colour_change_only_the_units(run):
@@ -107,14 +192,15 @@ def test_size_and_colour_change_only_the_units(run):
 def test_an_image_without_keypoints_has_a_defined_answer(run, width, height):
     blank = {"blank.png": np.full((height, width), 77, np.uint8)}
     centre, box = [width / 2, height / 2], [0, 0, width, height]
-    assert run(blank) == {"blank.png": {"score": 0, "present": False, "centre": centre, "box": box}}
+    answer = {"score": 0, "present": False, "centre": centre, "box": box, "objects": []}
+    assert run(blank) == run({}, "--single-view", "--box", "search") == {"blank.png": answer}
 
 
 def test_the_box_can_be_a_selective_search_box(run):
     rgb, box = picture(300)
     rgb = rgb.repeat(2, 0).repeat(2, 1)
     found = run({"a.png": rgb}, "--box", "search")["a.png"]["box"]
-    assert found in search_boxes(rgb).tolist() and overlaps(2 * box, found) > 0.6
+    assert found in Pyramid(rgb).proposals.tolist() and overlaps(2 * box, found) > 0.6
 
 
 def test_a_bad_image_is_reported_and_the_rest_are_kept(run, tmp_path):
@@ -124,12 +210,16 @@ def test_a_bad_image_is_reported_and_the_rest_are_kept(run, tmp_path):
 
 
 def test_training_depends_on_the_seed_and_not_on_the_workers(made, selsearch, tmp_path):
-    first = load_model(made.model)
-    for options, same in (("-j", 2), True), (("-j", 1, "--seed", 1), False):
-        selsearch("parts", "train", *made.both, "-o", tmp_path / "again.h5", *options)
-        again = load_model(tmp_path / "again.h5")
-        assert np.array_equal(again.layout.means, first.layout.means) == same
-        assert np.array_equal(again.appearance.parts, first.appearance.parts) == same
+    def trained(*options):
+        selsearch(
+            "parts", "train", *made.both, "--max-images", 6, "-o", tmp_path / "m.h5", *options
+        )
+        model = load_parts(tmp_path / "m.h5")
+        arrays = model.layout.means, model.appearance.parts, model.search.template.weights
+        return [array.tobytes() for array in arrays] + [model.search.threshold]
+
+    first = trained("-j", 1)
+    assert trained("-j", 2) == first and not set(trained("-j", 1, "--seed", 1)) & set(first)
 
 
 def test_outputs_replace_neither_inputs_nor_other_files(made, selsearch, tmp_path):
@@ -158,14 +248,21 @@ def test_folders_that_cannot_teach_are_refused(made, selsearch, tmp_path):
 
 def test_pictures(made, selsearch, tmp_path):
     def drawn(*options):
-        arguments = made.model, made.both[0], "-j", 1, "-o", tmp_path / "a.png", *options
+        arguments = (
+            made.model,
+            *sorted(made.both[0].iterdir())[:11],
+            "-j1",
+            "-o",
+            tmp_path / "a.png",
+            *options,
+        )
         selsearch("parts", "show", *arguments)
         return np.asarray(Image.open(tmp_path / "a.png"))
 
     sheet = drawn("--count", 2)
-    assert sheet.shape[1] // 448 == 2
+    assert sheet.shape[1] // 640 == 2
     assert all((sheet == ink).all(2).sum() > 200 for ink in (GREEN, BLUE, RED))
-    n_parts = load_model(made.model).is_object.sum()
+    n_parts = load_parts(made.model).is_object.sum()
     assert [side // 62 for side in drawn("--patches").shape[:2]] == [n_parts, 10]
 
 
@@ -176,7 +273,14 @@ def test_eval(made, selsearch):
     assert report["hits_parts"]["median"] > 80 and report["hits_whole_image"]["max"] == 0
     assert report["centre_sd_horizontal"]["max"] < report["baseline_sd_horizontal"]["min"] / 3
     table = selsearch(
-        *arguments, "--appearance", "gaussian", "--inference", "exact", "--max-images", 18
+        *arguments,
+        "--appearance",
+        "gaussian",
+        "--inference",
+        "exact",
+        "--max-images",
+        18,
+        "--single-view",
     ).stdout
     assert table.startswith("18 object and 18 background images")
     assert "Accuracy at equal error" in table and "IoU" not in table
@@ -186,15 +290,16 @@ def test_shape_alone_is_no_evidence(selsearch, tmp_path):
     upright = {f"{i}.png": picture(i, False, (224, 224))[0][:, :130] for i in range(60)}
     square = {f"{i}.png": picture(100 + i, False, (224, 224))[0] for i in range(60)}
     both = save(tmp_path / "a", upright), "--background", save(tmp_path / "b", square)
-    report = json.loads(selsearch("parts", "eval", *both, "--splits", 3, "-j1", "--json").stdout)
+    options = "--splits", 3, "-j1", "--single-view", "--json"
+    report = json.loads(selsearch("parts", "eval", *both, *options).stdout)
     assert 35 < report["accuracy"]["median"] < 65
 
 
 def test_background_takes_the_shape_and_the_detail_of_an_object_image():
     rgb = np.zeros((400, 1000, 3), np.uint8)
     rgb[:, 380:620] = 200
-    assert np.array_equal(reshaped(rgb, (30, 60)), np.full((60, 30, 3), 200))
-    assert reshaped(rgb, (4000, 3000)).shape == (168, 224, 3)
+    assert np.array_equal(reshaped(rgb, (30, 60), 224), np.full((60, 30, 3), 200))
+    assert reshaped(rgb, (4000, 3000), 224).shape == (168, 224, 3)
 
 
 def test_splits_are_halves_that_keep_neighbours_together():
@@ -222,12 +327,11 @@ def test_accuracy_at_equal_error(objects, background, expected):
 
 def test_localisation_is_measured_where_the_true_box_is_the_unit_square():
     true = np.array([[0, 0, 100, 50], [0, 0, 100, 50], [100, 0, 200, 100], [np.nan] * 4])
-    found = SimpleNamespace(
-        centres=np.array([[40, 25], [160, 50], [0, 0]]),
-        boxes=np.array([[0, 0, 100, 50], [100, 0, 200, 20], [0, 0, 1, 1]]),
-    )
-    truth, trained = Truth(true, [true[:3]] * 4), np.arange(4) == 0
-    assert localisation(found, truth, np.tile([200, 100], (4, 1)), trained) == pytest.approx({
+    found = np.zeros(4, GUESS)
+    found["score"][0], found["proposal"] = np.nan, true
+    found["centre"][1:3], found["box"][1:3] = [[40, 25], [160, 50]], [true[1], [100, 0, 200, 20]]
+    trained = np.arange(4) == 0
+    assert localisation(found, true, np.tile([200, 100], (4, 1)), trained) == pytest.approx({
         "centre_sd_horizontal": 0.1, "centre_sd_vertical": 0,
         "baseline_sd_horizontal": 0.5, "baseline_sd_vertical": 0.25,
         "box_sd_horizontal": 0, "box_sd_vertical": 0.2,
@@ -280,11 +384,21 @@ def test_boxes_drawn_at_another_size_are_refused(made, selsearch, tmp_path):
     [("topic", 160.6, [141.0, 87.8]), ("gaussian", 268.7, [121.2, 68.8])],
 )
 def test_models_of_format_1_give_the_same_answers(name, score, centre):
-    model = load_model(FIXTURES / f"parts-{name}-v1.h5")
-    found = model.find(extract(read_image(FIXTURES / "parts-face.png").pixels))
+    model = load_parts(FIXTURES / f"parts-{name}-v1.h5")
+    found = model.detect(FIXTURES / "parts-face.png", single_view=True)
     assert model.recipe.appearance == name and len(model.layout.weights) == 30
     assert found.scores[0] == pytest.approx(score, rel=0.03)
     assert found.centres[0] == pytest.approx(centre, abs=0.5)
+
+
+@pytest.mark.parametrize("name", ["topic-v1", "gaussian-v1", "v2"])
+def test_stored_models_find_a_face_in_a_large_image_and_survive_saving(name, tmp_path):
+    model, (rgb, (box,)) = load_parts(FIXTURES / f"parts-{name}.h5"), crowd(4, [(520, 120, 1.3)])
+    found = model.detect(rgb)
+    assert found.present.sum() == 1 and overlaps(box, found.boxes[0]) > 0.5
+    model.save(tmp_path / "copy.h5")
+    again = load_parts(tmp_path / "copy.h5").detect(rgb)
+    assert all(map(np.array_equal, found, again))
 
 
 @pytest.mark.parametrize("damage", [None, np.zeros((29, 2)), np.full((30, 2), np.nan), "text"])
@@ -295,4 +409,4 @@ def test_a_damaged_model_is_refused(tmp_path, damage):
         if damage is not None:
             file["layout/means"] = damage
     with pytest.raises(SelsearchError, match="is damaged"):
-        load_model(path)
+        load_parts(path)

@@ -12,7 +12,7 @@ from selsearch_cli.parts.appearance import APPEARANCES, Gaussians, Topics
 from selsearch_cli.parts.inference import Layout, Scenes, exact, mean_field
 from selsearch_cli.parts.keypoints import find_keypoints
 from selsearch_cli.parts.learning import MAX_ROUNDS, fit_parts
-from selsearch_cli.parts.model import object_parts
+from selsearch_cli.parts.training import object_parts
 
 
 def slow_keypoints(grey, smallest, largest, stride):
@@ -42,6 +42,14 @@ def test_keypoints_match_the_oracle(shape, stride):
     expected = slow_keypoints(grey, 3, 8, stride)
     assert len(expected) > 8
     assert find_keypoints(grey, (3, 8), stride).tolist() == expected
+
+
+def test_counts_beyond_a_byte_match_the_oracle():
+    ys, xs = np.indices((56, 70))
+    grey = np.where(np.hypot(xs - 33, ys - 27) <= 12, 200, 20 + xs // 9).astype(np.uint8)
+    expected = slow_keypoints(grey, 7, 20, 4)
+    assert expected[0][2] >= 13  # its 500 pixels lie in two bins
+    assert find_keypoints(grey, (7, 20), 4).tolist() == expected
 
 
 def test_a_disc_is_found_where_it_fills_half_of_the_window():

@@ -16,7 +16,7 @@ from selsearch_cli import SelsearchError, load_config, open_proposals, propose
 from selsearch_cli._support.hdf5 import create_versioned, fletcher32
 from selsearch_cli.detector.model import load_detector
 from selsearch_cli.errors import DamageError
-from selsearch_cli.parts.storage import load_model, save_model
+from selsearch_cli.parts.model import load_parts
 from selsearch_cli.ranking.learned.model_file import load_ranker, save_ranker
 from selsearch_cli.runs.journal import Journal, _frame, frame_record
 from selsearch_cli.store.damage import damaged_images
@@ -62,8 +62,8 @@ def read_detector(path):
 
 
 def read_part_model(path):
-    model = load_model(path)
-    parts = model, model.layout, model.appearance
+    model = load_parts(path)
+    parts = model, model.layout, model.appearance, model.search
     fields = [one._asdict() if isinstance(one, tuple) else vars(one) for one in parts]
     return model.recipe, [v for one in fields for v in one.values() if isinstance(v, np.ndarray)]
 
@@ -76,7 +76,7 @@ KINDS = {
     ),
     "detector": (lambda p: load_detector(FIXTURES / "detector-v1.h5").save(p), read_detector),
     "parts": (
-        lambda path: save_model(path, load_model(FIXTURES / "parts-gaussian-v1.h5")),
+        lambda path: load_parts(FIXTURES / "parts-gaussian-v1.h5").save(path),
         read_part_model,
     ),
 }
