@@ -103,11 +103,11 @@ def _weigh(smoothed: Array, planes: Array) -> None:
         result, dx = offset(raw(planes[direction]), margin), stride - width * (direction > 0)
         # A constant number of channels lets the loop vectorise.
         if n_channels == 3:
-            _distances(raw(smoothed), 3, n_pixels, stride, result)
+            _distances(raw(smoothed), wide(3), n_pixels, stride, result)
         elif n_channels == 2:
-            _distances(raw(smoothed), 2, n_pixels, stride, result)
+            _distances(raw(smoothed), wide(2), n_pixels, stride, result)
         else:
-            _distances(raw(smoothed), 1, n_pixels, stride, result)
+            _distances(raw(smoothed), wide(1), n_pixels, stride, result)
         for y in range(height * abs(dx)):
             result[y * width + (width - 1) * (dx > 0)] = _NO_EDGE
         for i in range(n_pixels if len(planes) > 3 else 0):

@@ -11,7 +11,7 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import stage, step
 from selsearch_cli._support.lanes import LANES, compress, differ, first_lanes
-from selsearch_cli._support.lowlevel import offset, raw
+from selsearch_cli._support.lowlevel import offset, raw, wide
 from selsearch_cli._support.workspace import Workspace, take
 from selsearch_cli.search.starting_regions import StartingRegions
 
@@ -186,10 +186,10 @@ def _signed_bin(derivative: Any) -> Any:
 def _count_colours(labels: Array, colour: Array, rows: Array) -> None:
     label_of, counts, n_columns = raw(labels), raw(rows), rows.shape[1]
     if len(colour) == 3:  # a constant number of channels lets the loop unroll
-        _count_channels(label_of, labels.size, raw(colour), 3, counts, n_columns)
+        _count_channels(label_of, labels.size, raw(colour), wide(3), counts, n_columns)
     else:
         for channel in range(len(colour)):
-            _count_channels(label_of, labels.size, raw(colour[channel]), 1, counts, n_columns)
+            _count_channels(label_of, labels.size, raw(colour[channel]), wide(1), counts, n_columns)
 
 
 @stage

@@ -16,11 +16,12 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import stage, step
 from selsearch_cli._support.lanes import LANES, below, compress, differ, first_lanes
-from selsearch_cli._support.lowlevel import choose, offset, raw, wide
+from selsearch_cli._support.lowlevel import choose, offset, prefetch, raw, wide
 from selsearch_cli._support.workspace import Workspace, mark, release, take
 from selsearch_cli.search.edges import Edges, ends_of
 
 _BLOCK = 128  # edges looked up at a time
+_CACHED_NODES = 700_000  # With more than these, prefetching repays its instructions.
 
 
 @stage
@@ -76,7 +77,7 @@ def _merge_similar(
         for i in range(n_edges):
             first, second = ends_of(raw(codes)[start + i], np.int32(width))
             firsts[i], seconds[i] = first_pixel + first, first_pixel + second
-        _climb(parents, firsts, seconds, n_edges)
+        _climb(parent_array, firsts, seconds, n_edges)
         for i in range(0, n_edges, LANES):
             a, b = offset(firsts, i), offset(seconds, i)
             apart = differ(a, b) & first_lanes(n_edges - i)
@@ -85,6 +86,9 @@ def _merge_similar(
             compress(offset(open_firsts, n_open), a, is_open)
             compress(offset(open_seconds, n_open), b, is_open)
             n_open += compress(offset(places, n_open), i, is_open)
+        for i in range(n_open if len(parent_array) > _CACHED_NODES else 0):
+            prefetch(measures, 2 * min(open_firsts[i], first_pixel))
+            prefetch(measures, 2 * min(open_seconds[i], first_pixel))
         for i in range(n_open):
             a, b = _root(parents, open_firsts[i]), _root(parents, open_seconds[i])
             if a == b:
@@ -126,7 +130,7 @@ def _merge_small(
         n_edges, n_small = min(_BLOCK, n_refused - start), 0
         firsts = offset(raw(refused), start)
         seconds = offset(firsts, refused.shape[1])
-        _climb(parents, firsts, seconds, n_edges)
+        _climb(parent_array, firsts, seconds, n_edges)
         for i in range(n_edges):
             size_a, _ = _measures_of(measures, firsts[i], first_pixel)
             sizes[i] = min(size_a, _measures_of(measures, seconds[i], first_pixel)[0])
@@ -165,8 +169,12 @@ def _row(workspace: Workspace) -> Any:
 
 
 @step
-def _climb(parents: Any, firsts: Any, seconds: Any, n_edges: int) -> None:
+def _climb(parent_array: Array, firsts: Any, seconds: Any, n_edges: int) -> None:
     """Replace the ends by their third ancestors, which are nearly always their roots."""
+    parents = raw(parent_array)
+    for i in range(n_edges if len(parent_array) > _CACHED_NODES else 0):
+        prefetch(parents, parents[firsts[i]])
+        prefetch(parents, parents[seconds[i]])
     for i in range(n_edges):
         a, b = firsts[i], seconds[i]
         top_a, top_b = parents[parents[parents[a]]], parents[parents[parents[b]]]
