@@ -1,7 +1,7 @@
 """The pixel graph of a colour space, sorted by weight once for every k.
 
 A third of the edges among 8 neighbours can be left out, as no segmentation would merge along them.
-Take a triangle u, v, x in which u–v is the heaviest edge and u–x is the lightest of all at x. When
+Take a triangle u, v, x in which u–v is sorted last and u–x is the lightest of all at x. When
 u–x has its turn, x is too small to refuse it. So either u's component refuses, and then it refuses
 u–v too, or x joins it, and x–v then settles the matter before u–v has its turn.
 """
@@ -51,21 +51,23 @@ def ends_of(code: Any, width: Any) -> Any:
 def _triangles() -> Array:
     """(12, 4, 3): for each triangle on an edge u–v, the places of u–v, u–x, x–v and x.
 
-    A place is a plane of `_weigh`, and dy and dx from u.
+    A place is dy and dx from u, and a plane of `_weigh`. Places of edges sort as their codes do.
     """
 
     def place(*ends: tuple[int, ...]) -> tuple[int, int, int]:
         (y, x), (to_y, to_x) = sorted(ends)
-        return _DIRECTIONS.index((to_y - y, to_x - x)), y, x
+        return y, x, _DIRECTIONS.index((to_y - y, to_x - x))
 
     return np.array([
-        (place((0, 0), v), place((0, 0), x), place(x, v), (len(_DIRECTIONS), *x))
+        (place((0, 0), v), place((0, 0), x), place(x, v), (*x, len(_DIRECTIONS)))
         for v, x in product(_DIRECTIONS, product((-1, 0, 1), repeat=2))
         if any(x) and max(abs(x[0] - v[0]), abs(x[1] - v[1])) == 1
     ])  # fmt: skip
 
 
 _TRIANGLES = _triangles()
+# 1 where u–x or x–v would be sorted after u–v if they weighed the same.
+_LATER = np.array([(to_u > edge, to_v > edge) for edge, to_u, to_v, _ in _TRIANGLES.tolist()], "i2")
 
 
 @stage
@@ -143,14 +145,17 @@ def _list_edges(
             for i in range(n_pixels):
                 block[direction * _BLOCK + i] = here[direction * plane_size + i]
         for row in range(len(_TRIANGLES) if n_directions == 4 else 0):
-            weights = offset(block, _TRIANGLES[row, 0, 0] * _BLOCK)
+            weights = offset(block, _TRIANGLES[row, 0, 2] * _BLOCK)
             to_u = offset(here, _offset_of(_TRIANGLES[row, 1], plane_size, width))
             to_v = offset(here, _offset_of(_TRIANGLES[row, 2], plane_size, width))
             lightest = offset(here, _offset_of(_TRIANGLES[row, 3], plane_size, width))
+            later_u, later_v = _LATER[row, 0], _LATER[row, 1]
             for i in range(n_pixels):
-                lighter, heavier = min(to_u[i], to_v[i]), max(to_u[i], to_v[i])
-                joins = lighter <= min(lightest[i], np.int16(tolerance))
-                weights[i] = np.int16(_NO_EDGE) if joins & (heavier < weights[i]) else weights[i]
+                joins = min(to_u[i], to_v[i]) <= min(lightest[i], np.int16(tolerance))
+                is_last = (
+                    max(np.int16(to_u[i] + later_u), np.int16(to_v[i] + later_v)) <= weights[i]
+                )
+                weights[i] = np.int16(_NO_EDGE) if joins & is_last else weights[i]
         for i in range(n_pixels):
             for direction in range(4):
                 mixed[4 * i + direction] = block[direction * _BLOCK + i]
@@ -163,7 +168,7 @@ def _list_edges(
 
 @step
 def _offset_of(place: Array, plane_size: int, width: int) -> Any:
-    return place[0] * plane_size + place[1] * width + place[2]
+    return place[0] * width + place[1] + place[2] * plane_size
 
 
 @stage

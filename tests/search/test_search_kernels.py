@@ -126,6 +126,7 @@ def test_edges_that_are_left_out_matter_for_no_k(seed):
 def test_a_quarter_of_the_edges_or_more_are_left_out():
     smoothed = np.float32(planes_of(scene(0, 60, 80, noise=10)[0], "RGB")[1])
     assert run(edges.sorted_edges, smoothed, 8, 50 * oracles.STEPS).n_edges < 0.75 * 4 * 59 * 79
+    assert run(edges.sorted_edges, 0 * smoothed, 8, 64).n_edges < 1.1 * 60 * 80
     assert run(edges.sorted_edges, smoothed, 4, 50 * oracles.STEPS).n_edges == 59 * 80 + 60 * 79
 
 
