@@ -60,18 +60,18 @@ def heading(*cells):
     print("|---" * len(cells) + "|")
 
 
-def wall_seconds(work, images):
+def cpu_seconds(work, images):
     work(images[0])
-    started = time.perf_counter()
+    started = time.process_time()
     for image in images:
         work(image)
-    return (time.perf_counter() - started) / len(images)
+    return (time.process_time() - started) / len(images)
 
 
 def stages(photos):
     heading("ms", *STAGES, "Ranking", "All")
     for preset in PRESETS:
-        whole = wall_seconds(partial(propose, config=preset), photos)
+        whole = cpu_seconds(partial(propose, config=preset), photos)
         parts = stage_seconds(load_config(preset), photos).values()
         row(f"`{preset}`", *(1000 * seconds for seconds in (*parts, whole)))
 
@@ -88,7 +88,7 @@ def growth(photos):
             if kind == "noise":
                 image = np.random.default_rng(0).integers(0, 256, image.shape, np.uint8)
             tracemalloc.start()
-            seconds = wall_seconds(partial(propose, config=config), [image])
+            seconds = cpu_seconds(partial(propose, config=config), [image])
             memory, megapixels = tracemalloc.get_traced_memory()[1] / 1e6, image.size / 3e6
             tracemalloc.stop()
             grouping = stage_seconds(config, [image])["Grouping"]
@@ -113,7 +113,11 @@ def ties():
     heading("316 × 316 with k = 1, seconds", *similarities)
     for name, pattern in patterns.items():
         image = pattern.astype(np.uint8)
-        row(name, *(wall_seconds(partial(propose, config=one), [image]) for one in configs))
+        row(name, *(cpu_seconds(partial(propose, config=one), [image]) for one in configs))
+
+
+def children_seconds():
+    return os.times().children_user + os.times().children_system
 
 
 def first_compile():
@@ -121,10 +125,10 @@ def first_compile():
     for options in ("'fast'", "'balanced'", "'balanced', rank='learned'"):
         code = f"import numpy, selsearch_cli as s; s.propose(numpy.eye(64), {options})"
         with tempfile.TemporaryDirectory() as empty:
-            started = time.perf_counter()
+            started = children_seconds()
             environment = os.environ | {"NUMBA_CACHE_DIR": empty}
             subprocess.run([sys.executable, "-c", code], env=environment, check=True)
-            row(f"`{options}`", time.perf_counter() - started)
+            row(f"`{options}`", children_seconds() - started)
 
 
 if __name__ == "__main__":

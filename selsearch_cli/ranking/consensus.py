@@ -20,10 +20,10 @@ def consensus_order(forest: Forest, candidates: Candidates, config: Config) -> R
     votes = count_votes(forest, candidates, config)
     order = by_weight(votes.weights)
     shortlist, n_picks = order[:_SHORTLIST], min(config.top or _MAX_PICKS, _MAX_PICKS)
-    index = index_boxes(candidates.boxes.take(shortlist, axis=0), _IOU_FLOOR, forest.threads)
+    index = index_boxes(candidates.boxes.take(shortlist, axis=0), _IOU_FLOOR)
     # The square root keeps a few strong votes from drawing all the first picks.
     weights = np.sqrt(votes.weights)
-    cover = greedy_cover(index, weights[shortlist], n_picks, forest.threads)
+    cover = greedy_cover(index, weights[shortlist], n_picks)
     order = np.concatenate([shortlist[cover.picks], np.delete(order, cover.picks)])[: config.top]
     # A box that is not on the shortlist has only its own support.
     support = weights * ((1 - _IOU_FLOOR) / (weights[shortlist].sum() or 1))

@@ -16,7 +16,7 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
 from selsearch_cli._support.lanes import LANES, compress, differ, first_lanes
 from selsearch_cli._support.lowlevel import offset, raw, wide
-from selsearch_cli._support.threads import thread_map
+from selsearch_cli._support.threads import thread_count, thread_map
 
 BLOCK = 32
 _TOTAL_WEIGHT = 1 << 30
@@ -77,7 +77,7 @@ def by_weight(weights: Array) -> Array:
     return _argsort(-weights.astype(np.float32).view(np.int32).astype(np.int64))
 
 
-def index_boxes(boxes: Array, floor: float, threads: int = 1) -> BoxIndex:
+def index_boxes(boxes: Array, floor: float) -> BoxIndex:
     """Index (n, 4) int32 boxes. Blocks are compared in pairs, so keep n under a million."""
     keys = np.zeros(len(boxes), np.int64)
     _z_order(boxes, _SPREAD, keys)
@@ -100,19 +100,17 @@ def index_boxes(boxes: Array, floor: float, threads: int = 1) -> BoxIndex:
             listed.append(blocks[:n_listed])
         return np.concatenate(listed)
 
-    blocks = np.concatenate(thread_map(near_blocks, _parts(len(boxes), threads), threads))
+    blocks = np.concatenate(thread_map(near_blocks, _parts(len(boxes))))
     return BoxIndex(indices, columns, counts.cumsum(), blocks, least)
 
 
-def greedy_cover(index: BoxIndex, weights: Array, limit: int | None, threads: int = 1) -> Cover:
+def greedy_cover(index: BoxIndex, weights: Array, limit: int | None) -> Cover:
     """Pick `limit` of the indexed boxes. `weights`, (n,), are in their original order."""
     scaled = index.arranged(weights * (_TOTAL_WEIGHT / (weights.sum() or 1)))
     covered = np.full(len(scaled), index.floor, np.float32)
     state = _State(index.blocks.copy(), index.starts[1:].copy(), scaled, covered)
     gains, support = np.empty(len(weights), np.int64), np.empty(len(weights))
-    thread_map(
-        lambda part: _first_gains(index, state, *part, gains), _parts(len(gains), threads), threads
-    )
+    thread_map(lambda part: _first_gains(index, state, *part, gains), _parts(len(gains)))
     support[index.indices] = gains / _TOTAL_WEIGHT
     order = np.empty(min(limit or len(weights), len(weights)), np.int64)
     heads, following = np.full(_N_BUCKETS, -1, np.int32), np.empty(len(gains), np.int32)
@@ -120,9 +118,9 @@ def greedy_cover(index: BoxIndex, weights: Array, limit: int | None, threads: in
     return Cover(index.indices[order], support)
 
 
-def _parts(n_boxes: int, threads: int) -> list[tuple[int, int]]:
+def _parts(n_boxes: int) -> list[tuple[int, int]]:
     """Ranges of whole blocks: a few for each thread, unless that would make them small."""
-    n_parts = min(4 * threads - 3, n_boxes // _LEAST_PART) or 1
+    n_parts = min(4 * thread_count() - 3, n_boxes // _LEAST_PART) or 1
     return list(pairwise([*(n_boxes * i // n_parts & -BLOCK for i in range(n_parts)), n_boxes]))
 
 

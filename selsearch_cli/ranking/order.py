@@ -7,6 +7,7 @@ name to `config.RANKS`.
 import zlib
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.threads import using_threads
 from selsearch_cli.config import Config
 from selsearch_cli.ranking.candidates import Ranked, gather
 from selsearch_cli.ranking.consensus import consensus_order
@@ -24,11 +25,12 @@ def search(rgb: Array, size: Size, config: Config, threads: int = 1) -> tuple[Ra
 
     `rgb`, (h, w, 3) uint8, may be reduced as far as `tiles.least_scale` allows.
     """
-    if config.is_tiled:
-        return search_tiles(rgb, size, config, threads)
-    forest = forest_of(rgb, config, threads, size)
-    pixel_hash = zlib.crc32(forest.rgb.data)
-    ranked = rank(forest, config, pixel_hash)
+    with using_threads(threads):
+        if config.is_tiled:
+            return search_tiles(rgb, size, config)
+        forest = forest_of(rgb, config, size)
+        pixel_hash = zlib.crc32(forest.rgb.data)
+        ranked = rank(forest, config, pixel_hash)
     hierarchies = [tree.hierarchy for tree in forest.trees]
     return ranked, Regions(forest.labels, hierarchies, ranked.nodes, pixel_hash)
 
@@ -42,11 +44,11 @@ def rank(forest: Forest, config: Config, pixel_hash: int) -> Ranked:
     return order(forest, candidates, config)
 
 
-def forest_of(rgb: Array, config: Config, threads: int = 1, size: Size | None = None) -> Forest:
+def forest_of(rgb: Array, config: Config, size: Size | None = None) -> Forest:
     """The hierarchies of an untiled image, which is first reduced to `config.max_megapixels`."""
     width, height = size or (rgb.shape[1], rgb.shape[0])
     (whole,) = plan_tiles(width, height, config)
-    return grow_tile(rgb, whole, threads)
+    return grow_tile(rgb, whole)
 
 
 def redraw(regions: Regions, width: int, height: int, config: Config) -> Ranked:

@@ -15,6 +15,7 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.lazy import LazyList
+from selsearch_cli._support.threads import thread_count, using_threads
 from selsearch_cli.config import Config
 from selsearch_cli.ranking.candidates import Ranked, distinct, gather
 from selsearch_cli.ranking.cover import greedy_cover, index_boxes
@@ -42,19 +43,18 @@ class _Searched(NamedTuple):
     hierarchies: list[Hierarchy]
 
 
-def search_tiles(
-    rgb: Array, size: Size, config: Config, threads: int = 1
-) -> tuple[Ranked, Regions]:
+def search_tiles(rgb: Array, size: Size, config: Config) -> tuple[Ranked, Regions]:
     """As `order.search`. The regions are left empty unless the config keeps any."""
     tiles = plan_tiles(*size, config)
     pixel_hash = zlib.crc32(np.ascontiguousarray(rgb).data)
     labels: list[PackedLabels] = []
     hierarchies: list[Hierarchy] = []
-    windows = []
+    windows, threads = [], thread_count()
 
     def search(number: int) -> _Searched:
         tile = tiles[number]
-        forest = grow_tile(rgb, tile, math.ceil(threads / len(tiles)))
+        with using_threads(math.ceil(threads / len(tiles))):
+            forest = grow_tile(rgb, tile)
         candidates = gather(forest.trees, *forest.size, tile.config)
         if config.rank == "paper":
             weighed = paper_weights(candidates, tile, pixel_hash + (number << 32))

@@ -43,7 +43,7 @@ def count_votes(
         partial(box_contrasts, forest, candidates.boxes),
         partial(_node_votes, forest, candidates, config),
     ]
-    (colours, edges), (weights, counts, nodes) = thread_map(call, jobs, forest.threads)
+    (colours, edges), (weights, counts, nodes) = thread_map(call, jobs)
     _weigh_boxes(candidates.boxes, *forest.size, upright, counts, colours, edges, weights)
     return Votes(weights, nodes, colours)
 

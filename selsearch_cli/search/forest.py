@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli._support.threads import thread_map
+from selsearch_cli._support.threads import thread_count, thread_map
 from selsearch_cli.config import FLAT, Strategy
 from selsearch_cli.search.graph_search import (
     Plan,
@@ -27,8 +27,8 @@ from selsearch_cli.search.trees import Size, Tree, trees_of
 class Forest(NamedTuple):
     """The image as searched, its full size, each segmentation's labels and each strategy's tree.
 
-    `finest` is the image at the largest scale of any strategy. Its ranking may use `threads` too.
-    `is_tile` says that it is only a part of a scene, so that a box's place in it means nothing.
+    `finest` is the image at the largest scale of any strategy. `is_tile` says that it is only a
+    part of a scene, so that a box's place in it means nothing.
     """
 
     rgb: Array
@@ -36,7 +36,6 @@ class Forest(NamedTuple):
     labels: list[Array]
     trees: list[Tree]
     finest: Array
-    threads: int = 1
     is_tile: bool = False
 
 
@@ -56,7 +55,6 @@ def grow_forest(
     rgb: Array,
     full_size: Size,
     strategies: tuple[Strategy, ...],
-    threads: int = 1,
     spent: Spent | None = None,
     unit_area: int | None = None,
     working_size: Size | None = None,
@@ -88,10 +86,10 @@ def grow_forest(
             grown.append((labels, trees_of(hierarchies, arrays)))
         return grown
 
-    grown = [one for some in thread_map(grow, _tasks(strategies, threads), threads) for one in some]
+    grown = [one for some in thread_map(grow, _tasks(strategies, thread_count())) for one in some]
     trees = [tree for _, trees in grown for tree in trees]
     finest = scaled(strategies[-1].scale)
-    return Forest(rgb, full_size, [labels for labels, _ in grown], trees, finest, threads)
+    return Forest(rgb, full_size, [labels for labels, _ in grown], trees, finest)
 
 
 @lru_cache(32)

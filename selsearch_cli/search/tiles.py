@@ -114,7 +114,7 @@ def least_scale(config: Config, width: int, height: int) -> float:
     return min(max(scale, _LEAST_LONG_SIDE / max(width, height)), 1)
 
 
-def grow_tile(rgb: Array, tile: Tile, threads: int = 1, spent: Spent | None = None) -> Forest:
+def grow_tile(rgb: Array, tile: Tile, spent: Spent | None = None) -> Forest:
     """The hierarchies of a tile, with boxes in the tile's own full-size pixels.
 
     `rgb` is the whole image, at any size from its `least_scale` up.
@@ -123,7 +123,6 @@ def grow_tile(rgb: Array, tile: Tile, threads: int = 1, spent: Spent | None = No
         grow_forest,
         full_size=tile.full_size,
         strategies=tile.config.hierarchies,
-        threads=threads,
         spent=spent,
     )
     height, width = rgb.shape[:2]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scenes import random_boxes
 
+from selsearch_cli._support.threads import using_threads
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.ranking.cover import BLOCK, by_weight, greedy_cover, index_boxes
 
@@ -63,9 +64,10 @@ def test_support_is_what_a_box_would_cover_alone():
 def test_threads_change_nothing(side):
     """At the smaller side every block is near every box, so the lists outgrow their first room."""
     boxes, weights = random_boxes(1, 3333, side), np.random.default_rng(0).random(3333)
-    index, spread = index_boxes(boxes, 0.5), index_boxes(boxes, 0.5, threads=3)
-    assert all(map(np.array_equal, index, spread))
+    index = index_boxes(boxes, 0.5)
     alone = greedy_cover(index, weights, 200)
-    assert all(map(np.array_equal, alone, greedy_cover(spread, weights, 200, threads=3)))
+    with using_threads(3):
+        assert all(map(np.array_equal, index, index_boxes(boxes, 0.5)))
+        assert all(map(np.array_equal, alone, greedy_cover(index, weights, 200)))
     expected = np.maximum(overlaps(boxes[:50], boxes) - 0.5, 0) @ weights / weights.sum()
     np.testing.assert_allclose(alone.support[:50], expected, atol=2e-6)
