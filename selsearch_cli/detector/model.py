@@ -28,7 +28,7 @@ from selsearch_cli.errors import UsageError
 KIND, FORMAT_VERSION = "detector model", 2
 DEFAULT_TOP = 100
 _RELATIVE = 0.75  # how far a box's promise is measured from its class's best, and not from 0
-_PLAUSIBLE = -0.5  # halfway from the negatives' margin to the boundary
+_PLAUSIBLE = -0.3  # a score that a faint object can have
 
 
 class Detections(NamedTuple):
@@ -160,9 +160,9 @@ class Detector:
     ) -> Array:
         """A cascade of two stages: part of the sum for all boxes, and the rest for a `shortlist`.
 
-        The others score −∞. In a crowded image, even the end of the shortlist scores well, and
-        then as many again are taken. Not so in a search for the best of the boxes and classes that
-        are not `barred`, (n, n_classes) bool.
+        The others score −∞. In a crowded image, the shortlist's second half still holds a
+        plausible box, and then as many again are taken. Not so in a search for the best of the
+        boxes and classes that are not `barred`, (n, n_classes) bool.
         """
         table, knot_scales, class_scales, biases = self.classifiers
         pyramid = self._pyramid
@@ -179,8 +179,7 @@ class Detector:
             kept = order[start : start + size]
             rest = pyramid.sums(maps, boxes[kept], table, knot_scales, pyramid.second_stage)
             scores[kept] = partial[kept] + rest * class_scales + biases
-            last = scores[kept[len(kept) * 3 // 4 :]].max(axis=1)
-            if barred is not None or np.mean(last > _PLAUSIBLE) < 0.25:
+            if barred is not None or scores[kept[len(kept) // 2 :]].max() < _PLAUSIBLE:
                 break
         return scores
 
