@@ -22,6 +22,14 @@ class _OutputFile(click.Path):
         return super().convert(value, param, ctx)
 
 
+class _Results(click.Path):
+    """A file or a folder, as --format says."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        is_file = ctx is None or ctx.params["format"] in ("json", "coco")
+        return (OUTPUT_FILE if is_file else PATH).convert(value, param, ctx)
+
+
 class _Images(click.Path):
     """One INPUT, as the listing of its images."""
 
@@ -115,11 +123,11 @@ def results(command: Command) -> Command:
     """A recogniser's `output`, `format` and `annotations`, for `recognition.applying`."""
     formats = click.Choice(["json", "coco", "yolo", "coco-dataset", "crops"], case_sensitive=False)
     format = click.option(
-        "--format", type=formats, default="json", show_default=True, metavar="NAME",
+        "--format", type=formats, default="json", show_default=True, metavar="NAME", is_eager=True,
         help="json; coco, for COCO results, which need annotations; or a data set: yolo, "
         "coco-dataset or crops.",
     )  # fmt: skip
-    destination = output("The file to write, or a data set's folder.", PATH)
+    destination = output("The file to write, or a data set's folder.", _Results())
     return destination(format(annotations(required=False)(command)))
 
 

@@ -457,3 +457,10 @@ def test_only_the_last_round_mines_every_image(train, own_voc, tmp_path, monkeyp
     monkeypatch.setattr(training, "hard_negatives", noting)
     train(own_voc, tmp_path / "model.h5")
     assert mined[4:] == list(range(15)) and len(set(mined[:4])) == 4
+
+
+def test_only_a_data_set_goes_to_a_folder(detect, tmp_path):
+    for output in ("-", f"{tmp_path}/set/"):
+        assert "not the name of a file" in detect(output, status=2).stderr
+    detect(f"{tmp_path}/set/", "--format", "crops")
+    assert len(list(tmp_path.glob("set/**/*.png"))) > 10
