@@ -7,8 +7,9 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.boxes import areas, overlaps
+from selsearch_cli.parts.features import describe
 from selsearch_cli.parts.pyramid import Pyramid, Region
-from selsearch_cli.parts.template import CELL, Template
+from selsearch_cli.parts.template import CELL, Template, histograms
 from selsearch_cli.parts.votes import Voter
 from selsearch_cli.parts.windows import best_nearby, facing_boxes, regions_for, windows_for
 
@@ -87,6 +88,12 @@ class Search:
         fields = scores[facings, rows, columns], boxes, facings > 0, nodes, sources
         seen = region.holds(on_level, voter.reach, pyramid.whole(region.level))
         return Guesses(*(field[seen] for field in fields))
+
+
+def score_as_learnt(grey: Array, voter: Voter, template: Template) -> float:
+    """A search's best score in an image of the working size, at the learnt scale and facing."""
+    prior = _TEMPLATE_NATS * template.responses(histograms(grey))[0]
+    return float((prior + voter.scores(describe(grey), False, prior.shape)).max())
 
 
 def fitted_to_proposals(boxes: Array, proposals: Array) -> Array:

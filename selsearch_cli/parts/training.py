@@ -14,12 +14,16 @@ from selsearch_cli.parts.appearance import APPEARANCES, N_WORDS
 from selsearch_cli.parts.features import Features
 from selsearch_cli.parts.learning import fit_parts
 from selsearch_cli.parts.model import PartModel, Recipe
-from selsearch_cli.parts.search import Search
+from selsearch_cli.parts.search import Search, score_as_learnt
 from selsearch_cli.parts.template import Template
-from selsearch_cli.parts.votes import reach_of
+from selsearch_cli.parts.votes import Voter
 
 FALSE_ALARMS = 0.02  # the share of the background images that may pass a threshold
 _TAIL = 0.2  # the share of the background's scores from which a search's threshold is reckoned
+# A piece of the object, such as one wheel, scores far above ordinary clutter. Few are among the
+# background images, but large images hold many. So the background's threshold is raised to a share
+# of the training objects' median score. The rise is limited, since near copies score very high.
+_TYPICAL_SHARE, _N_TYPICAL, _MOST_RISE = 0.5, 50, 2
 _SLACK = 0.1  # of the range of vagueness; keeps parts that are nearly as good as the median
 _UNUSED_WEIGHT = 0.002
 
@@ -27,7 +31,7 @@ _UNUSED_WEIGHT = 0.002
 def train(objects: Features, background: Features, recipe: Recipe) -> PartModel:
     """Learn from images that hold the object somewhere, and images that do not.
 
-    No search finds the object `present` until `calibrated` has given it a threshold.
+    The threshold of its search rests on the objects alone, until `calibrated` has seen the background.
     """
     kind, rng = APPEARANCES[recipe.appearance], np.random.default_rng(recipe.seed)
     whole, others = (one.most_salient(kind.n_features) for one in (objects, background))
@@ -46,10 +50,13 @@ def train(objects: Features, background: Features, recipe: Recipe) -> PartModel:
         )
         is_object = object_parts(layout.weights, appearance.vagueness(layout.areas))
         roots = single_view.find(layout, appearance, is_object, objects).roots
-        template, box = Template.learn(objects.greys, roots, background.greys, reach_of(layout))
+        voter, greys = Voter(layout, appearance), objects.greys
+        template, box = Template.learn(greys, roots, background.greys, voter.reach)
+        some = greys[:: math.ceil(len(greys) / _N_TYPICAL)]
+        typical = float(np.median([score_as_learnt(grey, voter, template) for grey in some]))
         scores = single_view.find(layout, appearance, is_object, background).scores
     threshold = max(0.0, float(np.quantile(scores, 1 - FALSE_ALARMS)))
-    search = Search(template, box, math.inf)
+    search = Search(template, box, max(0.0, _TYPICAL_SHARE * typical))
     return PartModel(recipe, layout, appearance, search, is_object, threshold, energy)
 
 
@@ -61,7 +68,8 @@ def calibrated(model: PartModel, scores: Sequence[float] | Array) -> PartModel:
     """
     start = np.quantile(scores, 1 - _TAIL)
     mean_excess = np.subtract(scores, start).clip(0).mean() / _TAIL
-    threshold = max(0.0, float(start + mean_excess * math.log(_TAIL / FALSE_ALARMS)))
+    least = max(0.0, float(start + mean_excess * math.log(_TAIL / FALSE_ALARMS)))
+    threshold = min(max(least, model.search.threshold), _MOST_RISE * least)
     return replace(model, search=replace(model.search, threshold=threshold))
 
 

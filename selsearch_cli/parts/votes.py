@@ -19,18 +19,16 @@ _MOST_REACH = 18  # nodes
 _CLUTTER = 1.0  # the background part's weight; more than in training, where the object is framed
 
 
-def reach_of(layout: Layout) -> Array:
-    """(2,): how many nodes across and down the parts lie from the centre."""
-    pixels = (np.abs(layout.means) + layout.spreads).max(0)
-    return np.ceil(pixels / CELL).astype(int).clip(1, _MOST_REACH)
-
-
 class Voter:
-    """A layout's densities, tabulated for both facings and for each place within a cell."""
+    """A layout's densities, tabulated for both facings and for each place within a cell.
+
+    `reach` (2,) is how many nodes across and down the parts lie from the centre.
+    """
 
     def __init__(self, layout: Layout, appearance: Appearance) -> None:
         self._layout, self._appearance = layout, appearance
-        self.reach = reach_of(layout)
+        pixels = (np.abs(layout.means) + layout.spreads).max(0)
+        self.reach = np.ceil(pixels / CELL).astype(int).clip(1, _MOST_REACH)
         across, down = (np.arange(n, -n - 1, -1) * CELL for n in self.reach)
         offsets = np.stack(np.meshgrid(across, down), axis=-1).reshape(-1, 2)
         phases = np.indices((_PHASES, _PHASES)).reshape(2, -1).T * CELL / _PHASES

@@ -99,7 +99,7 @@ def test_several_faces_of_any_size_are_found_anywhere_best_first(run):
     rgb, boxes = crowd(7, [(60, 70, 1), (540, 310, 1.9), (280, 350, 1.3)])
     found = run({"crowd.png": rgb, "none.png": crowd(8, [])[0]})
     objects = found["crowd.png"]["objects"]
-    assert len(objects) == 3 and found["none.png"]["score"] < objects[2]["score"] / 5
+    assert len(objects) == 3 and found["none.png"]["objects"] == []
     assert overlaps(boxes, [one["box"] for one in objects]).max(1).min() > 0.6
     assert objects[0]["score"] >= objects[1]["score"] >= objects[2]["score"]
     assert all(found["crowd.png"][key] == objects[0][key] for key in ("score", "centre", "box"))

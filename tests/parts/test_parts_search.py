@@ -139,10 +139,11 @@ def test_a_box_moves_towards_proposals_like_it_and_no_others():
     assert fitted[1] == pytest.approx(boxes[1])
 
 
-def test_the_threshold_lets_two_per_cent_of_new_background_pass():
-    model, rng = (
-        load_parts(Path(__file__).parents[1] / "fixtures/parts-v2.h5"),
-        np.random.default_rng(0),
-    )
-    thresholds = [calibrated(model, rng.gumbel(40, 9, 200)).search.threshold for _ in range(200)]
-    assert np.mean(rng.gumbel(40, 9, (500, 200)) > thresholds) == pytest.approx(0.02, abs=0.005)
+def test_the_threshold_lets_two_per_cent_of_new_background_pass_unless_objects_score_high():
+    model = load_parts(Path(__file__).parents[1] / "fixtures/parts-v2.h5")
+    least, rng = model.search.threshold, np.random.default_rng(0)
+    samples = rng.gumbel(least, 9, (200, 200))
+    thresholds = [calibrated(model, scores).search.threshold for scores in samples]
+    assert np.mean(rng.gumbel(least, 9, (500, 200)) > thresholds) == pytest.approx(0.02, abs=0.005)
+    assert calibrated(model, np.full(50, 0.7 * least)).search.threshold == least
+    assert calibrated(model, np.full(50, 10.0)).search.threshold == 20
