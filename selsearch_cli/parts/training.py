@@ -31,7 +31,7 @@ _UNUSED_WEIGHT = 0.002
 def train(objects: Features, background: Features, recipe: Recipe) -> PartModel:
     """Learn from images that hold the object somewhere, and images that do not.
 
-    The threshold of its search rests on the objects alone, until `calibrated` has seen the background.
+    Its search has a threshold from the objects alone, which `calibrated` then corrects.
     """
     kind, rng = APPEARANCES[recipe.appearance], np.random.default_rng(recipe.seed)
     whole, others = (one.most_salient(kind.n_features) for one in (objects, background))
