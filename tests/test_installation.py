@@ -23,7 +23,7 @@ def test_every_dependency_has_a_floor_that_ci_pins():
 
 
 def test_no_hint_installs_this_project_from_pypi():
-    pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]
     for path in [*pages, *ROOT.glob("selsearch_cli/**/*.py"), *ROOT.glob("scripts/**/*.sh")]:
         assert not re.search(r"install( -\S+)* ['\"]?selsearch(-cli)?\b[\[=']", path.read_text()), (
             path

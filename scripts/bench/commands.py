@@ -1,4 +1,4 @@
-"""Time the commands and Python calls that jobs are planned by, and rewrite docs/costs.md.
+"""Time the commands and Python calls that jobs are planned by, and rewrite docs/figures/costs.md.
 
 It takes under five minutes on an idle machine.
 """
@@ -26,7 +26,7 @@ from selsearch_cli import list_images, load_config, open_proposals, propose, run
 from selsearch_cli.store.layout import Header, Record, Shard
 from selsearch_cli.store.writer import write_records
 
-PAGE = Path(__file__).parents[2] / "docs/costs.md"
+PAGE = Path(__file__).parents[2] / "docs/figures/costs.md"
 SELSEARCH = Path(sys.executable).with_name("selsearch")
 
 

@@ -24,7 +24,7 @@ from selsearch_cli.config import Config
 
 N_BOXES, LEAST_OVERLAP = 100, 0.7
 N_STORED, N_LOADED, ROUNDS = 30, 300, 3
-MANUAL = Path(__file__).parents[2] / "docs" / "training.md"
+MANUAL = Path(__file__).parents[2] / "docs/guides/data-loader.md"
 
 
 def drawn(mask: Mask, found: Proposals) -> np.ndarray:
