@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
@@ -32,6 +33,7 @@ OURS = {
     "balanced": "quality",
     "balanced paper": "quality",
     "balanced learned": "quality",
+    **({"balanced semantic": "fast"} if find_spec("transformers") else {}),
 }
 PEERS = ["OpenCV single", "OpenCV fast", "OpenCV quality", "dlib", "selectivesearch"]
 SCENE_PEERS = ["OpenCV fast", "OpenCV quality", "dlib"]

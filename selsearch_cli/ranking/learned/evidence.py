@@ -48,28 +48,29 @@ def _hierarchy_maps(forest: Forest, size: tuple[int, int]) -> Array:
     total: Array = np.zeros((size[1], size[0], _N_HIERARCHY_MAPS), np.uint16)
     for labels, trees in used:
         trees = trees[:: math.ceil(len(trees) / _TREES_PER_SEGMENTATION)]
-        parents, shares = np.stack([t.parents for t in trees]), np.stack([t.shares for t in trees])
-        boxes = np.stack([tree.boxes for tree in trees])
-        inside: Any = np.all(boxes != (0, 0, *forest.size), axis=2)
-        painted = np.zeros((*labels.shape, _N_HIERARCHY_MAPS), np.uint8)
-        _paint(labels, parents, np.sqrt(shares), inside, painted)
+        columns = zip(*((tree.parents, tree.shares, tree.boxes) for tree in trees), strict=True)
+        parents, shares, boxes = map(np.array, columns)
+        painted = np.empty((*labels.shape, _N_HIERARCHY_MAPS), np.uint8)
+        _paint(labels, parents, np.sqrt(shares), boxes, *forest.size, painted)
         total += cv2.resize(painted, size, interpolation=cv2.INTER_LINEAR_EXACT)
     return total // len(used)
 
 
 @kernel
-def _paint(labels: Array, parents: Array, extents: Array, inside: Array, painted: Array) -> None:
-    """`parents`, `extents` (the root of a node's share) and `inside` are (trees, nodes)."""
+def _paint(
+    labels: Array, parents: Array, extents: Array, boxes: Array,
+    full_width: int, full_height: int, painted: Array,
+) -> None:  # fmt: skip
+    """`parents`, `extents` (the root of a node's share) and `boxes` are by tree and node."""
     (n_trees, n_nodes), (height, width) = parents.shape, labels.shape
     n_leaves = (n_nodes + 1) // 2
     depths, grains = np.zeros(n_leaves, np.float32), np.empty(n_leaves, np.uint8)
     reach = np.empty(n_nodes, np.float32)
     for tree in range(n_trees):
         for node in range(n_nodes - 1, -1, -1):  # the root first; it is never inside
-            above = reach[parents[tree, node]]
-            reach[node] = max(above, 0) if inside[tree, node] else -1
-            if inside[tree, node] and above < 0:
-                reach[node] = extents[tree, node]
+            above, box = reach[parents[tree, node]], offset(raw(boxes), 4 * (tree * n_nodes + node))
+            inside = (box[0] > 0) & (box[1] > 0) & (box[2] < full_width) & (box[3] < full_height)
+            reach[node] = (extents[tree, node] if above < 0 else above) if inside else -1
         for leaf in range(n_leaves):
             depths[leaf] += min(max(reach[leaf], 0) * 2, 1) * 255 / n_trees
     for leaf in range(n_leaves):

@@ -69,7 +69,8 @@ def with_zones(scalars: Array, boxes: Array, integral: Array, size: Any) -> Arra
 
 def offsets(boxes: Array, others: Array) -> Array:
     """(n, 4): how far each side of `others` lies from that of `boxes`, in widths and heights."""
-    return (others - boxes) / np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+    x0, y0, x1, y1 = boxes.T  # NumPy is far quicker along columns than along rows of four.
+    return ((others - boxes).T / np.array([x1 - x0, y1 - y0] * 2)).T
 
 
 def _quantised(values: Array) -> Array:
@@ -104,16 +105,16 @@ def _lineage(forest: Forest, candidates: Candidates, nodes: Array, boxes: Array)
     all_boxes, shares, parents = map(np.concatenate, columns)
     n_leaves = np.array([tree.hierarchy.n_leaves for tree in trees])
     merges = np.concatenate([*(tree.hierarchy.merges for tree in trees), [(0, 0)]])
-    row, (tree, node) = candidates.rows[nodes], candidates.nodes[nodes].T
+    row, (tree, node) = candidates.rows[nodes], candidates.nodes.take(nodes, axis=0).T
     first_row, is_leaf = row - node, node < n_leaves[tree]
     merge = np.where(
         is_leaf, -1, (np.cumsum(n_leaves - 1) - n_leaves + 1)[tree] + node - n_leaves[tree]
     )
-    a, b = merges[merge].T + first_row
+    a, b = merges.take(merge, axis=0).T + first_row
     child = np.where(is_leaf, row, np.where(shares[a] > shares[b], a, b))
     parent = parents[row] + first_row
     box_shares = areas(boxes) / np.prod(forest.size)
-    relatives = [offsets(boxes, all_boxes[rows]).T for rows in (parent, child)]
+    relatives = [offsets(boxes, all_boxes.take(rows, axis=0)).T for rows in (parent, child)]
     return np.vstack(
         [
             *(np.sqrt(abs(sides)) * 3 for sides in relatives),

@@ -77,10 +77,10 @@ def sample(encoded: torch.Tensor, boxes: Array) -> torch.Tensor:
     x, y = (near + (far - near) * _PLACES[:, None]).unbind(2)
     places = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), dim=3)
     samples = functional.grid_sample(encoded, places.flatten(1, 2)[None], align_corners=False)
-    samples = samples[0].movedim(0, 2).unflatten(1, (len(_PLACES), len(_PLACES))).contiguous()
-    middle = samples[:, _MIDDLE, _MIDDLE].mean(dim=(1, 2), keepdim=True)
-    likeness = (samples * middle).mean(dim=3)
-    return torch.cat([samples.flatten(1), likeness.flatten(1)], dim=1)
+    samples = samples[0].unflatten(2, (len(_PLACES), len(_PLACES)))  # channel, box, row, column
+    middle = samples[..., _MIDDLE, _MIDDLE].mean(dim=(2, 3), keepdim=True)
+    likeness = (samples * middle).mean(dim=0)
+    return torch.cat([samples.movedim(0, 3).flatten(1), likeness.flatten(1)], dim=1)
 
 
 def _channels_first(maps: torch.Tensor) -> torch.Tensor:

@@ -29,7 +29,7 @@ from selsearch_cli.search.forest import Forest
 
 _SECOND_SHARE = 0.5  # The second round sees this share of the first one's number of boxes,
 _VERSIONS_PER_BOX = 2.5  # and each round keeps this multiple of it.
-_ROWS = 128  # This many boxes at a time keep their features in the cache.
+_ROWS = 250  # The features of this many boxes are held at a time.
 _IOU_FLOOR = 0.5
 _SCORE_POWER = 1.5
 _ORIGINAL_WEIGHT = 0.1  # A box's regressed versions weigh 1 together.

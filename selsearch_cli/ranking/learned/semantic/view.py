@@ -58,4 +58,4 @@ class Describer:
         moves = offsets(view.boxes[sources], boxes).clip(-1, 1) * 4 * ACTIVATION_STEPS
         known = torch.from_numpy(np.hstack([learned, moves], dtype=np.float32))
         sampled = sample(self._encoded, boxes / np.tile(view.size, 2))
-        return torch.cat([known, sampled * ACTIVATION_STEPS], dim=1)
+        return torch.cat([known, sampled.mul_(ACTIVATION_STEPS)], dim=1)
