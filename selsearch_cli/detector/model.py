@@ -28,7 +28,7 @@ from selsearch_cli.errors import UsageError
 KIND, FORMAT_VERSION = "detector model", 2
 DEFAULT_TOP = 100
 _RELATIVE = 0.75  # how far a box's promise is measured from its class's best, and not from 0
-_PLAUSIBLE = -0.3  # a score that a faint object can have
+_CROWD = 5  # objects
 
 
 class Detections(NamedTuple):
@@ -160,9 +160,8 @@ class Detector:
     ) -> Array:
         """A cascade of two stages: part of the sum for all boxes, and the rest for a `shortlist`.
 
-        The others score −∞. In a crowded image, the shortlist's second half still holds a
-        plausible box, and then as many again are taken. Not so in a search for the best of the
-        boxes and classes that are not `barred`, (n, n_classes) bool.
+        The others score −∞, unless the shortlist shows a crowd, of which it would miss some. That
+        does not matter in a search for the best boxes that are not `barred`, (n, n_classes) bool.
         """
         table, knot_scales, class_scales, biases = self.classifiers
         pyramid = self._pyramid
@@ -174,14 +173,18 @@ class Detector:
             return scores
         estimate = partial * len(self.config.pyramid) + biases
         promise = estimate - _RELATIVE * np.nan_to_num(estimate.max(axis=0), neginf=0)
-        order, size = np.argsort(-promise.max(axis=1), kind="stable"), shortlist or len(boxes)
-        for start in range(0, len(boxes), size):
-            kept = order[start : start + size]
+        order = np.argsort(-promise.max(axis=1), kind="stable")
+        for kept in np.split(order, [shortlist or len(boxes)]):
             rest = pyramid.sums(maps, boxes[kept], table, knot_scales, pyramid.second_stage)
             scores[kept] = partial[kept] + rest * class_scales + biases
-            if barred is not None or scores[kept[len(kept) // 2 :]].max() < _PLAUSIBLE:
+            if barred is not None or not self._is_crowded(boxes, scores):
                 break
         return scores
+
+    def _is_crowded(self, boxes: Array, scores: Array) -> bool:
+        rows, labels = np.nonzero(scores > 0)
+        order = np.argsort(-scores[rows, labels], kind="stable")
+        return len(self._suppress(boxes[rows[order]], labels[order], _CROWD)) == _CROWD
 
     def select(self, boxes: Array, scores: Array, top: int = DEFAULT_TOP) -> Detections:
         """The best `top` boxes and classes, after non-maximum suppression within each class."""
