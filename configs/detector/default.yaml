@@ -4,7 +4,7 @@
 # Candidate boxes
 proposals: balanced  # a preset of `selsearch config`, a YAML file, or the search's own keys
 top: 600             # only each image's first N proposals; null for all
-shortlist: 150       # those scored in full after a quick look at all the boxes; null, or a crowd, for all
+shortlist: 150       # after a quick look, only so many are scored, except in a crowd; null for all
 
 # Descriptors
 max_megapixels: 0.41  # a larger image is described at this area
