@@ -45,6 +45,7 @@ bench: bench-search bench-commands
 
 bench-search: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python scripts/bench/search.py $(DATA) --peers $(PEERS)/bin/python
+	$(BIN)/python scripts/bench/ratios.py $(DATA) --peers $(PEERS)/bin/python
 	$(BIN)/python scripts/bench/stages.py $(VOC)/JPEGImages
 	$(BIN)/python scripts/bench/object_size.py $(DATA)
 

@@ -26,7 +26,7 @@ MODELS = {"learned": "ranker.h5", "semantic": "semantic.h5"}  # the shipped ones
 RANKS = ("paper", "consensus", *MODELS)
 KEPT = "kept"  # of the regions, only the boxes' own masks
 MAX_STRATEGIES = 5000
-MAX_K = 50_000  # also of min_region: the segmentation counts a region's pixels in 16 bits
+MAX_K = 50_000  # also of min_region
 
 
 class Strategy(NamedTuple):

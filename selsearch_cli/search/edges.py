@@ -1,9 +1,10 @@
 """The pixel graph of a colour space, sorted by weight once for every k.
 
 A third of the edges among 8 neighbours can be left out, as no segmentation would merge along them.
-Take a triangle u, v, x in which u–v is sorted last and u–x is the lightest of all at x. When
-u–x has its turn, x is too small to refuse it. So either u's component refuses, and then it refuses
-u–v too, or x joins it, and x–v then settles the matter before u–v has its turn.
+Take a triangle u, v, x in which u–v is sorted last, and u–x is the lightest edge at x and weighs at
+most k. When u–x has its turn, x cannot refuse it. So either u's component refuses, and then it
+refuses u–v too, or x joins it, and x–v settles the matter before u–v has its turn. When small
+regions are merged, too, u–x and x–v leave nothing for u–v to do.
 """
 
 from itertools import product
@@ -67,7 +68,7 @@ def _triangles() -> Array:
 
 _TRIANGLES = _triangles()
 # 1 where u–x or x–v would be sorted after u–v if they weighed the same.
-_LATER = np.array([(to_u > edge, to_v > edge) for edge, to_u, to_v, _ in _TRIANGLES.tolist()], "i2")
+_LATER = np.array([(ux > uv, xv > uv) for uv, ux, xv, _ in _TRIANGLES.tolist()], np.int16)
 
 
 @stage

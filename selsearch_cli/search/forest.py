@@ -61,8 +61,8 @@ def grow_forest(
 ) -> Forest:
     """Search an image that stands for one of `full_size`, with sorted `strategies`.
 
-    Each stage adds its time to `spent`. `group` explains `unit_area`. The strategies' scales are
-    shares of `working_size`, by default that of `rgb`.
+    Each stage adds its time to `spent`. `grouping.group` explains `unit_area`. The strategies'
+    scales are shares of `working_size`, by default that of `rgb`.
     """
     pyramid = ImagePyramid(rgb)
     width, height = working_size or pyramid.size

@@ -80,7 +80,7 @@ def neighbouring_pairs(workspace: Workspace, regions: StartingRegions) -> Array:
             pairs = take(workspace, np.int32, capacity, 2)
             n_pairs = _list_pairs(regions, take(workspace, np.int64, 4 * capacity), pairs)
             if n_pairs >= 0:
-                release(workspace, top)
+                release(workspace, top)  # The pairs lie first, so taking them again keeps them.
                 return take(workspace, np.int32, n_pairs, 2)
 
 
