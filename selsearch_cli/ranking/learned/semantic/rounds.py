@@ -31,17 +31,17 @@ _SECOND_SHARE = 0.5  # The second round sees this share of the first one's numbe
 _VERSIONS_PER_BOX = 2.5  # and each round keeps this multiple of it.
 _ROWS = 250  # The features of this many boxes are held at a time.
 _IOU_FLOOR = 0.5
-_SCORE_POWER = 1.5
+_SCORE_POWER = 2
+_VOTE_POWER = 0.3
 _ORIGINAL_WEIGHT = 0.1  # A box's regressed versions weigh 1 together.
-_UNSEEN_WEIGHT = 1.0  # Objects of annotated classes weigh 1 together.
+_UNSEEN_WEIGHT = 3  # Objects of annotated classes weigh 1 together.
 _UNSEEN_MOVED = 0.5  # This share of their weight goes to regressed boxes.
 
 
 def judge_twice(network: Network, forest: Forest, listed: Shortlist, config: Config) -> Judgement:
     if not len(listed.boxes):
-        return Judgement(
-            Versions(np.empty(0, int), listed.boxes, np.empty(0)), 0, lambda: np.empty(0)
-        )
+        nothing = Versions(np.empty(0, int), listed.boxes, np.empty(0))
+        return Judgement(nothing, 0, lambda: np.empty(0))
     view = view_of(forest, listed)
     n_versions = round(_VERSIONS_PER_BOX * len(view.boxes)) + N_COMPONENTS
 
@@ -50,19 +50,17 @@ def judge_twice(network: Network, forest: Forest, listed: Shortlist, config: Con
         predictions = predict(sources, boxes)
         scores = logistic(predictions.score)
         seen = _shared(boxes, scores) * scores**_SCORE_POWER
-        unseen = _shared(boxes, np.ones(len(boxes))) * listed.votes[view.rows[sources]] ** 0.25
-        how_much, seen, unseen = (
-            seen.sum(),
-            seen / seen.sum(),
-            _UNSEEN_WEIGHT * unseen / unseen.sum(),
-        )
+        votes = listed.votes[view.rows[sources]]
+        unseen = np.sqrt(_shared(boxes, np.ones(len(boxes)))) * votes**_VOTE_POWER
+        how_much = seen.sum()
+        seen, unseen = seen / how_much, _UNSEEN_WEIGHT * unseen / unseen.sum()
         to_move = seen + _UNSEEN_MOVED * unseen
         to_keep = _ORIGINAL_WEIGHT * seen + (1 - _UNSEEN_MOVED) * unseen
         made = regress(boxes, predictions, to_move, to_keep, forest.size, config, n_versions)
         return made._replace(sources=sources[made.sources]), scores[made.sources], how_much
 
     with one_torch_thread(), torch.inference_mode():
-        predict = predictor(network, view)
+        predict = _predictor(network, view)
         first, first_scores, how_much = one_round(np.arange(len(view.boxes)), view.boxes)
         picks = first.cover(math.ceil(_SECOND_SHARE * len(view.boxes)))
         second, second_scores, _ = one_round(first.sources[picks], first.boxes[picks])
@@ -72,7 +70,7 @@ def judge_twice(network: Network, forest: Forest, listed: Shortlist, config: Con
     def odds() -> Array:  # The constants are a logistic fit.
         believed = merged(sources, boxes, weights * np.r_[second_scores, first_scores]).weights
         believed = np.pad(believed, (0, len(listed.boxes)))
-        return 54 * support(np.vstack([versions.boxes, listed.boxes]), believed, NEAR_IOU) ** 1.24
+        return 38 * support(np.vstack([versions.boxes, listed.boxes]), believed, NEAR_IOU) ** 1.33
 
     return Judgement(versions, how_much, odds)
 
@@ -83,7 +81,7 @@ def _shared(boxes: Array, weights: Array) -> Array:
     return np.sqrt(weights / (support(boxes, weights, _IOU_FLOOR) + weights / 100))
 
 
-def predictor(network: Network, view: View) -> Callable[[Array, Array], Predictions]:
+def _predictor(network: Network, view: View) -> Callable[[Array, Array], Predictions]:
     """The network's outputs for boxes of a view, given their sources' rows and their sides."""
     encoder = {name: torch.from_numpy(array) for name, array in network.encoder.items()}
     describe = Describer(view, encode(encoder, view.patches, view.evidence))
