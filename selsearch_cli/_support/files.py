@@ -1,6 +1,7 @@
 """Outputs that appear whole or not at all, and that one command writes at a time."""
 
 import errno
+import hashlib
 import logging
 import os
 import secrets
@@ -24,6 +25,11 @@ def change_stamp(path: Path) -> tuple[int, int, int] | None:
         return None
     status = path.stat()
     return status.st_ino, status.st_ctime_ns, status.st_size
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def size_of(path: Path) -> int:

@@ -7,6 +7,7 @@ subclass of `DatasetFormat`, and give it a row in `formats.DATASETS`.
 import hashlib
 import json
 import logging
+import os
 import re
 import unicodedata
 from abc import ABC, abstractmethod
@@ -28,6 +29,7 @@ from selsearch_cli.parallel.worker import attempt
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.mapping import ImageMapper
 from selsearch_cli.sources.names import FLAT_SEPARATOR, stem_of
+from selsearch_cli.sources.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -131,6 +133,13 @@ def entries_of(
             images, positions, stems, keys, ids or range(1, len(images) + 1), strict=True
         )
     ]
+
+
+def check_apart(output: Path, source: Source) -> None:
+    """Refuse a folder that holds the images, whose copies would be searched next time."""
+    folder = Path(os.path.realpath(str(source)))
+    if not source.is_remote and folder.is_relative_to(os.path.realpath(output)):
+        raise SelsearchError(f"{output} holds the images that were searched. Choose a new folder.")
 
 
 def file_name(text: str) -> str:

@@ -1,11 +1,9 @@
 """From a proposals file to a data set: which boxes become objects, and where their masks are."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,14 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.guard import Input
 from selsearch_cli._support.text import as_options, count
 from selsearch_cli.errors import SelsearchError, UsageError
-from selsearch_cli.export.datasets import DatasetFormat, Entry, Objects, entries_of, write_dataset
+from selsearch_cli.export.datasets import (
+    DatasetFormat,
+    Entry,
+    Objects,
+    check_apart,
+    entries_of,
+    write_dataset,
+)
 from selsearch_cli.export.originals import Original
 from selsearch_cli.export.slots import Slot
 from selsearch_cli.parallel.outcome import Outcome
@@ -102,10 +107,8 @@ def _images(file: ProposalFile, positions: list[int], format: DatasetFormat) -> 
     if not format.reads_images:  # so that none is fetched ahead, and none need be there
         nowhere = Folder(".")
         return [SourceImage(nowhere, file.names[position]) for position in positions]
-    images, output = list(map(file.source_image, positions)), format.output
-    source = Path(os.path.realpath(str(file.source)))
-    if not images[0].source.is_remote and source.is_relative_to(os.path.realpath(output)):
-        raise SelsearchError(f"{output} holds the images that were searched. Choose a new folder.")
+    images = list(map(file.source_image, positions))
+    check_apart(format.output, images[0].source)
     return images
 
 

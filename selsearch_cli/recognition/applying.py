@@ -17,7 +17,6 @@ Apply  ``model.detect(image, top=...)`` takes what `propose` takes, and gives th
 =====  ====================================================================================
 """
 
-import hashlib
 import logging
 from contextlib import closing
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from selsearch_cli._support.files import claim
+from selsearch_cli._support.files import claim, sha256_of
 from selsearch_cli._support.hdf5 import software
 from selsearch_cli._support.text import count
 from selsearch_cli.annotations.base import Annotations
@@ -93,16 +92,11 @@ class _Header:
 
     @classmethod
     def of(cls, finder: Finder) -> "_Header":
-        digests = {name: _digest(path) for name, path in finder.files.items()}
+        digests = {name: sha256_of(path) for name, path in finder.files.items()}
         return cls({**digests, **finder.options, "software": f"{software()}/{ALGORITHM_VERSION}"})
 
     def attributes(self) -> dict[str, Any]:
         return self.settings
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _resume(journal: Journal, header: _Header, overwrite: bool) -> None:

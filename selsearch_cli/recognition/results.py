@@ -1,7 +1,6 @@
 """A recogniser's results, from its journal: as its own JSON, COCO results, or a data set."""
 
 import logging
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -21,7 +20,7 @@ from selsearch_cli.annotations.frames import STORED
 from selsearch_cli.annotations.pairing import Pairing, pair_chosen
 from selsearch_cli.errors import SelsearchError, UsageError
 from selsearch_cli.export.conversions import unturned
-from selsearch_cli.export.datasets import Entry, Objects, entries_of, write_dataset
+from selsearch_cli.export.datasets import Entry, Objects, check_apart, entries_of, write_dataset
 from selsearch_cli.export.formats import DATASETS, FORMATS, Image, Table
 from selsearch_cli.export.originals import Original
 from selsearch_cli.export.slots import Key
@@ -179,10 +178,7 @@ class _CheckedError(Exception):
 class _Dataset(Writer):
     def check(self) -> None:
         self._layout = DATASETS[self.format](self.output, self.finder.classes)
-        source = self.images.source
-        folder = Path(os.path.realpath(str(source)))
-        if not source.is_remote and folder.is_relative_to(os.path.realpath(self.output)):
-            raise SelsearchError(f"{self.output} holds the images. Choose a new folder.")
+        check_apart(self.output, self.images.source)
         with suppress(_CheckedError), self._layout.destination(self.inputs, self.overwrite, set()):
             raise _CheckedError
 

@@ -1,6 +1,5 @@
 """What a proposals file holds: a header, and a record for each image."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,7 +10,7 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.checked_yaml import preset_names
-from selsearch_cli._support.files import change_stamp
+from selsearch_cli._support.files import change_stamp, sha256_of
 from selsearch_cli.config import PRESETS, Config, load_config, parse_config
 from selsearch_cli.errors import DamageError, UsageError
 from selsearch_cli.proposals import Proposals, confidence_steps
@@ -191,5 +190,4 @@ def model_digest(config: Config) -> str:
 
 @lru_cache(1)
 def _sha256(path: Path, _stamp: object) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return sha256_of(path)

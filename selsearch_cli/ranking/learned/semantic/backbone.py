@@ -1,12 +1,12 @@
 """Which pretrained network the semantic order uses, and where its files are."""
 
-import hashlib
 import logging
 import os
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from selsearch_cli._support.files import sha256_of
 from selsearch_cli.config import Config
 from selsearch_cli.errors import SelsearchError, missing_extra
 from selsearch_cli.parallel.limits import WORKER_BYTES, core_count
@@ -65,7 +65,6 @@ def _checked(folder: Path) -> Path:
     for name, expected in _SHA256.items():
         if not (folder / name).is_file():
             raise SelsearchError(f"{folder / name}: no such file. {_BY_HAND}")
-        with (folder / name).open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != expected:
-                raise SelsearchError(f"{folder / name} is damaged or another model's. {_BY_HAND}")
+        if sha256_of(folder / name) != expected:
+            raise SelsearchError(f"{folder / name} is damaged or another model's. {_BY_HAND}")
     return folder

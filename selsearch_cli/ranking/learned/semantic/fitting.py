@@ -84,7 +84,8 @@ def _learn(
     """Both rounds of the order, as in Cascade R-CNN, but with one perceptron for both."""
     describers = []
     for view, _ in batch:
-        kept = (random.random(view.patches.shape[2]) > _DROPOUT).astype(np.float32) / (1 - _DROPOUT)
+        is_kept = random.random(view.patches.shape[2]) > _DROPOUT
+        kept = np.asarray(is_kept, np.float32) / (1 - _DROPOUT)
         describers.append(Describer(view, encode(encoder, view.patches, view.evidence, kept)))
     chosen = [_first_boxes(lesson, random) for lesson in batch]
     all_inputs, all_errors = [], []
