@@ -120,7 +120,8 @@ def greedy_cover(index: BoxIndex, weights: Array, limit: int | None) -> Cover:
 
 def _parts(n_boxes: int) -> list[tuple[int, int]]:
     """Ranges of whole blocks: a few for each thread, unless that would make them small."""
-    n_parts = min(4 * thread_count() - 3, n_boxes // _LEAST_PART) or 1
+    threads = thread_count()
+    n_parts = min(1 if threads == 1 else 3 * threads, n_boxes // _LEAST_PART) or 1
     return list(pairwise([*(n_boxes * i // n_parts & -BLOCK for i in range(n_parts)), n_boxes]))
 
 
