@@ -50,8 +50,8 @@ def judge_twice(network: Network, forest: Forest, listed: Shortlist, config: Con
         predictions = predict(sources, boxes)
         scores = logistic(predictions.score)
         seen = _shared(boxes, scores) * scores**_SCORE_POWER
-        votes = listed.votes[view.rows[sources]]
-        unseen = np.sqrt(_shared(boxes, np.ones(len(boxes)))) * votes**_VOTE_POWER
+        votes, fits = listed.votes[view.rows[sources]], logistic(predictions.fit)
+        unseen = np.sqrt(fits * _shared(boxes, np.ones(len(boxes)))) * votes**_VOTE_POWER
         how_much = seen.sum()
         seen, unseen = seen / how_much, _UNSEEN_WEIGHT * unseen / unseen.sum()
         to_move = seen + _UNSEEN_MOVED * unseen
@@ -70,7 +70,7 @@ def judge_twice(network: Network, forest: Forest, listed: Shortlist, config: Con
     def odds() -> Array:  # The constants are a logistic fit.
         believed = merged(sources, boxes, weights * np.r_[second_scores, first_scores]).weights
         believed = np.pad(believed, (0, len(listed.boxes)))
-        return 38 * support(np.vstack([versions.boxes, listed.boxes]), believed, NEAR_IOU) ** 1.33
+        return 22 * support(np.vstack([versions.boxes, listed.boxes]), believed, NEAR_IOU) ** 1.33
 
     return Judgement(versions, how_much, odds)
 
