@@ -1,16 +1,13 @@
-# `make demo` and `make test` need only Python 3.11 or later: they set up .venv themselves.
-PYTHON ?= python3
+# `make demo` and `make test` need only the Python of .python-version: they set up .venv themselves.
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
-FLOORS ?= .venv-floors
 SEMANTIC ?= .venv-semantic
-# What pip installs before the semantic extra. It is the oldest release that the extra allows.
-TORCH ?= torch==2.13.0
 PEERS ?= .venv-peers
 DATA ?= ../shared/data
 VOC ?= $(DATA)/VOC2007
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-checked test-floors test-semantic lint wheel-check bench bench-search bench-commands paper
+.PHONY: demo test test-checked test-semantic lint wheel-check bench bench-search bench-commands paper
 
 demo: $(VENV)/installed
 	$(BIN)/python scripts/demo.py
@@ -23,14 +20,11 @@ test-checked: $(VENV)/installed
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/test_digests.py \
 		$(addprefix tests/,search ranking masks store evaluation recognition detector parts)
 
-# The tests with the oldest dependencies that pyproject.toml allows. PYTHON must be 3.11.
-test-floors: $(FLOORS)/installed
-	$(FLOORS)/bin/pytest -p no:cacheprovider
-
-# The tests of the semantic order, with the real backbone. `make test` skips them.
+# The tests that need PyTorch, with the real backbone of the semantic order. `make test` skips them.
 test-semantic: $(SEMANTIC)/semantic-installed
 	$(SEMANTIC)/bin/python -c 'import torch, transformers'
-	$(SEMANTIC)/bin/pytest tests/ranking/test_semantic.py
+	$(SEMANTIC)/bin/pytest tests/ranking tests/search tests/test_data_loader.py tests/test_manual.py \
+		-k "semantic or loader or pseudo-labels or ranking.md"
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -39,7 +33,7 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 wheel-check: $(VENV)/installed
-	PYTHON=$(PYTHON) .ci/wheel_check.sh $(BIN)/python
+	.ci/wheel_check.sh $(BIN)/python
 
 bench: bench-search bench-commands
 
@@ -61,15 +55,8 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-$(FLOORS)/installed: pyproject.toml
-	$(PYTHON) -m venv --clear $(FLOORS)
-	$(PYTHON) .ci/floors.py >$(FLOORS)/floors.txt
-	$(FLOORS)/bin/pip install --quiet --no-compile -c $(FLOORS)/floors.txt --editable '.[test]'
-	touch $@
-
 $(SEMANTIC)/semantic-installed: pyproject.toml
 	$(PYTHON) -m venv $(SEMANTIC)
-	$(SEMANTIC)/bin/pip install --quiet $(TORCH)
 	$(SEMANTIC)/bin/pip install --quiet --editable '.[semantic,test]'
 	touch $@
 

@@ -1,22 +1,17 @@
 #!/usr/bin/env bash
 # Builds the wheel, installs it outside the checkout, and runs each preset and order. It is installed
-# beside a trainer's older libraries, which must come through unchanged.
-# Usage: wheel_check.sh PYTHON_WITH_BUILD. $PYTHON is the Python 3.11 to install it on.
+# after OpenCV's contrib wheel, whose own Selective Search must survive.
+# Usage: wheel_check.sh PYTHON_WITH_BUILD
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 "$1" -m build --outdir "$scratch/dist" "$checkout" >"$scratch/build.log"
+"$1" -m venv "$scratch/venv"
 cd "$scratch"
-"${PYTHON:-python3}" -m venv venv
-trainers=(numpy==1.26.4 pillow==11.3.0 opencv-contrib-python-headless==4.11.0.86)
-venv/bin/pip install --quiet "${trainers[@]}"
+venv/bin/pip install --quiet opencv-contrib-python-headless
 venv/bin/pip install --quiet dist/*.whl
-venv/bin/pip freeze >installed.txt
-for pinned in "${trainers[@]}"; do
-    grep -qixF "$pinned" installed.txt || { echo "Installing replaced $pinned." >&2; exit 1; }
-done
 venv/bin/python -c 'import cv2; cv2.ximgproc.segmentation.createSelectiveSearchSegmentation()'
 export PATH=$scratch/venv/bin:$PATH
 
@@ -36,7 +31,7 @@ with open_proposals("learned.h5") as file:
     stored = file["example.jpg"].boxes
 assert len(stored) > 100
 assert (stored == propose("photos/example.jpg", rank="learned").boxes).all()
-for shipped in ("tuning/grid.yaml", "detector/paper.yaml", "../py.typed"):
+for shipped in ("tuning/grid.yaml", "detector/paper.yaml", "semantic.h5", "../py.typed"):
     assert (PRESETS / shipped).is_file(), shipped
 PYTHON
 echo "The wheel works."

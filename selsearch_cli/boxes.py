@@ -7,7 +7,7 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, step
 
-Box = tuple[Any, Any, Any, Any]
+type Box = tuple[Any, Any, Any, Any]
 
 
 def areas(boxes: Array) -> Array:

@@ -134,7 +134,7 @@ class Config:
         return yaml.safe_dump(self.as_dict(), sort_keys=False, default_flow_style=None)
 
 
-ConfigSource = str | Path | Mapping[str, Any] | Config
+type ConfigSource = str | Path | Mapping[str, Any] | Config
 
 _EMPTY = Config(strategies=())
 _parsed: dict[str, Config] = {}
@@ -272,7 +272,7 @@ def _regions(value: Any) -> bool | str:
 def _object_size(value: Any) -> tuple[int, int]:
     try:
         shortest, longest = map(_SIDE, value.split(":") if isinstance(value, str) else value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         shortest, longest = 1, 0
     if shortest > longest:
         raise ValueError("MIN:MAX in whole pixels, with MIN from 1 to MAX, as in 16:100")

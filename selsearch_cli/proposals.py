@@ -138,7 +138,7 @@ class Proposals:
         """
         return self.frames.pillow
 
-    def __getitem__(self, which: slice | Sequence[int] | Array) -> "Proposals":
+    def __getitem__(self, which: slice | Sequence[int] | Array) -> Proposals:
         if isinstance(which, slice):
             rows = np.arange(*which.indices(len(self)))
         elif (given := np.asarray(which)).ndim == 1:
@@ -164,7 +164,7 @@ class Proposals:
         min_confidence: float | None = None,
         max_overlap: float | None = None,
         max_area: float | None = None,
-    ) -> "Proposals":
+    ) -> Proposals:
         """Keep a few distinct boxes. `export`, `show` and `eval` select in this way too.
 
         Boxes that are too unsure or too large go first, so they suppress no others.
@@ -358,7 +358,7 @@ class Proposals:
         x0, y0, x1, y1 = shown
         try:
             height, width = (y1 - y0, x1 - x0) if size is None else map(_COUNT, size)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise UsageError(f"size is {size!r}; use (height, width) in pixels.") from None
         return paint(self.patches(), shown, int(height), int(width), bool(flip))
 
@@ -457,7 +457,7 @@ class Proposals:
             )
         return (pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in self.boxes.tolist())
 
-    def redraw(self, seed: int) -> "Proposals":
+    def redraw(self, seed: int) -> Proposals:
         """Draw the paper's random order from the regions, without searching again.
 
         Parameters
@@ -521,7 +521,7 @@ class Proposals:
         """A user's box, rounded to whole pixels."""
         try:
             x0, y0, x1, y1 = (round(float(side)) for side in box)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             x0 = y0 = x1 = y1 = 0
         if x0 >= x1 or y0 >= y1 or max(-x0, -y0, x1, y1) > _FARTHEST_SIDE:
             raise UsageError(f"{name} is {box!r}; use x0, y0, x1, y1 with x0 < x1 and y0 < y1.")

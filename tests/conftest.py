@@ -1,19 +1,13 @@
-from functools import partialmethod
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner, Result, _NamedTextIOWrapper
+from click.testing import CliRunner
 
 from selsearch_cli.cli import main
 from selsearch_cli.parallel import pool
 from selsearch_cli.sources import mapping
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
-
-if hasattr(CliRunner(), "mix_stderr"):  # make the runner of click 8.1 capture as later ones do
-    CliRunner.__init__ = partialmethod(CliRunner.__init__, mix_stderr=False)
-    _NamedTextIOWrapper.__init__ = partialmethod(_NamedTextIOWrapper.__init__, write_through=True)
-    Result.output = property(lambda result: result.stderr + result.stdout)
 
 
 @pytest.fixture(scope="session")

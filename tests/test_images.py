@@ -18,7 +18,7 @@ import PIL.Image
 import pillow_heif
 import pytest
 import tifffile
-from image_files import GREY, LOADERS, READS_AVIF, RGB, SIX, TURNS, saved, tiff, turned_file
+from image_files import GREY, LOADERS, RGB, SIX, TURNS, saved, tiff, turned_file
 from PIL import ImageFile
 
 from selsearch_cli._support.image_formats import IMAGE_SUFFIXES
@@ -521,16 +521,6 @@ def test_files_that_some_pillows_garble():
         read_image(qoi[:-99])
 
 
-def test_what_an_old_pillow_cannot_read_is_refused(monkeypatch):
-    from selsearch_cli.images import with_pillow
-
-    monkeypatch.setattr(PIL, "__version__", "11.0.0")
-    monkeypatch.setattr(with_pillow, "_READS_AVIF", False)
-    for file in (b"\0\0\0\x20ftypavif", saved(PIL.Image.new("YCbCr", (9, 9)), "TIFF")):
-        with pytest.raises(ImageError, match="pip install 'pillow>=1"):
-            read_image(file)
-
-
 class Stream:
     """The least that a file object can be."""
 
@@ -589,9 +579,7 @@ def test_a_streams_own_failure_is_not_blamed_on_the_image():
         ("WEBP", "xmp", "detectron2"),
         ("TIFF", "exif", None),
         ("TIFF", "tiles", "opencv"),
-        pytest.param(
-            "AVIF", "exif", None, marks=pytest.mark.skipif(not READS_AVIF, reason="no AVIF")
-        ),
+        ("AVIF", "exif", None),
     ],
 )
 def test_frames_lead_from_each_loaders_pixels_to_ours(kind, place, unknown, orientation):
@@ -610,9 +598,8 @@ def test_awkward_files_come_out_at_their_displayed_size(shared_data):
     for row in csv.DictReader((shared_data / "formats.csv").read_text().splitlines()):
         path = shared_data / "formats" / row["file"]
         assert path.suffix in IMAGE_SUFFIXES
-        if READS_AVIF or row["format"] != "AVIF":
-            shape = int(row["displayed_height"]), int(row["displayed_width"]), 3
-            assert read_image(path).pixels.shape == shape, path
+        shape = int(row["displayed_height"]), int(row["displayed_width"]), 3
+        assert read_image(path).pixels.shape == shape, path
 
 
 @pytest.mark.parametrize(

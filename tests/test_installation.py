@@ -1,8 +1,6 @@
 """What installing asks of an environment, and what we tell users to install."""
 
 import re
-import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
@@ -15,11 +13,12 @@ ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
-def test_every_dependency_has_a_floor_that_ci_pins():
-    pins = subprocess.check_output([sys.executable, ROOT / ".ci/floors.py"], text=True).split()
-    names = {re.match(r"[\w.-]+", requirement)[0] for requirement in PROJECT["dependencies"]}
-    assert names <= {pin.partition("==")[0] for pin in pins}
-    assert {"numpy==1.26", "pillow==11"} <= set(pins)
+def test_the_docs_install_with_the_python_that_we_test():
+    version = (ROOT / ".python-version").read_text().strip()
+    assert PROJECT["requires-python"] == f">={version}"
+    for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+        for command in re.findall(r"(?:pipx|uv tool) install[^`#\n]*", path.read_text()):
+            assert f"--python {version} " in command, path
 
 
 def test_no_hint_installs_this_project_from_pypi():

@@ -83,7 +83,7 @@ def loader_costs(folder: Path, config: Config, workers: int) -> list[dict[str, o
 
     torch.set_num_threads(1)
     manual: dict[str, type] = {}
-    code = re.findall(r"```python\n(.*?)\nloader = ", MANUAL.read_text("utf-8"), re.DOTALL)[0]
+    code = re.findall(r"```python\n(.*?)\nif __name__", MANUAL.read_text("utf-8"), re.DOTALL)[0]
     exec(code, manual)
     images = list_images(sorted(folder.iterdir())[:N_LOADED])
     options = {"`--no-regions`": False, "`--regions kept`": "kept", "`--regions all`": "all"}
@@ -95,6 +95,7 @@ def loader_costs(folder: Path, config: Config, workers: int) -> list[dict[str, o
             name: torch.utils.data.DataLoader(
                 manual["RandomCrops"](path), batch_size=8, shuffle=True, collate_fn=list,
                 num_workers=workers,
+                multiprocessing_context="fork" if workers else None,  # so that their time counts
             )
             for name, path in paths.items()
         }  # fmt: skip

@@ -17,7 +17,7 @@ MAX_ALIASES = 1000
 MAX_KEYS = 100
 
 # Returns the cleaned value, or raises ValueError with a phrase for what is valid.
-Check = Callable[[Any], Any]
+type Check = Callable[[Any], Any]
 
 
 class _Loader(yaml.SafeLoader):

@@ -94,7 +94,7 @@ def _read_manifest(folder: Path) -> dict[str, list[int]]:
         known = dict(json.loads((folder / MANIFEST).read_bytes()))
         # It may have come with a downloaded folder, so it has no say over files outside.
         return {name: known[name] for name in known if not {"..", "/"} & set(Path(name).parts)}
-    except (FileNotFoundError, ValueError, TypeError):
+    except FileNotFoundError, ValueError, TypeError:
         return {}
 
 

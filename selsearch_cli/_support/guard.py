@@ -19,7 +19,7 @@ class FileSet(Protocol):
     def files(self) -> Iterable[str | Path | None]: ...
 
 
-Input = Path | FileSet | None
+type Input = Path | FileSet | None
 
 
 class Kind(NamedTuple):
@@ -29,7 +29,7 @@ class Kind(NamedTuple):
     recognises: Callable[[Path], bool]
 
     @classmethod
-    def starting_with(cls, description: str, opening: bytes) -> "Kind":
+    def starting_with(cls, description: str, opening: bytes) -> Kind:
         """`opening` must be one that no other program writes."""
 
         def recognises(path: Path) -> bool:
@@ -39,7 +39,7 @@ class Kind(NamedTuple):
         return cls(description, recognises)
 
     @classmethod
-    def versioned(cls, name: str) -> "Kind":
+    def versioned(cls, name: str) -> Kind:
         """The HDF5 files whose `kind` attribute is `name`. A damaged one raises an error."""
 
         def recognises(path: Path) -> bool:

@@ -8,7 +8,7 @@ numba's public interface, so tests/support/test_jit.py holds numba to each of th
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from llvmlite import binding as llvm
@@ -19,7 +19,6 @@ from selsearch_cli._support.locks import file_lock
 
 log = logging.getLogger(__name__)
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 CHECKED = bool(numba.config.BOUNDSCHECK)  # the checked mode: see `lowlevel`
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -27,22 +26,22 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function on first use, without the GIL, and cache it on disk."""
     return _cached(numba.njit(**_OPTIONS)(function))
 
 
-def float_kernel(function: Function) -> Function:
+def float_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A `kernel` whose float sums vectorise. Its last bits can differ between CPU types."""
     return _cached(numba.njit(fastmath=_REORDER, **_OPTIONS)(function))
 
 
-def stage(function: Function) -> Function:
+def stage[Function: Callable[..., Any]](function: Function) -> Function:
     """A large piece of a kernel, which may allocate and return arrays."""
     return numba.njit(pipeline_class=_PieceCompiler, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
-def step(function: Function) -> Function:
+def step[Function: Callable[..., Any]](function: Function) -> Function:
     """A small piece of a kernel: it allocates nothing, and is inlined without reference counts."""
     options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
     return numba.njit(pipeline_class=_PieceCompiler, **options)(function)

@@ -1,12 +1,10 @@
 """A list whose items are made when they are asked for."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
+from typing import Any
 
 
-class LazyList(Sequence[Item]):
+class LazyList[Item](Sequence[Item]):
     """Item i is `make(keys[i])`. It keeps no item, and can be pickled if `make` can."""
 
     def __init__(self, make: Callable[[int], Item], keys: Sequence[int]) -> None:

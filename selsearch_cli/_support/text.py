@@ -29,11 +29,8 @@ def table(rows: Iterable[Sequence[str]], align: str = "right") -> str:
     """Rows of text in columns. The first column is aligned left, and the others as `align` says."""
     from tabulate import tabulate
 
-    # tabulate strips each cell, and has an option against that only from 0.10. So a character that
-    # `printable` never leaves stands in for spaces.
-    space = "\ue000"
-    cells = [[printable(cell).replace(" ", space) for cell in row] for row in rows]
     text = tabulate(
-        cells, tablefmt="plain", disable_numparse=True, stralign=align, colalign=["left"]
-    )
-    return "\n".join(line.rstrip() for line in text.replace(space, " ").split("\n"))
+        [list(map(printable, row)) for row in rows], tablefmt="plain", disable_numparse=True,
+        stralign=align, colalign=["left"], preserve_whitespace=True,
+    )  # fmt: skip
+    return "\n".join(line.rstrip() for line in text.split("\n"))

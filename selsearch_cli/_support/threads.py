@@ -4,10 +4,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class _Team(threading.local):
@@ -41,7 +37,9 @@ def thread_count() -> int:
     return _team.count
 
 
-def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def thread_map[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
     """`function` of each item, in order. With several threads, the last items start first."""
     n_helpers = min(_team.count, len(items)) - 1
     if n_helpers < 1 or _team.helpers is None:

@@ -5,7 +5,7 @@ A workspace is an arena: one array of int64, whose first entry counts the bytes 
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -15,7 +15,6 @@ from numba.extending import intrinsic
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import step
 
-Result = TypeVar("Result")
 Workspace = Array
 
 _CACHE_LINE = 64
@@ -23,7 +22,7 @@ _LARGEST_KEPT = 96 << 20  # bytes; one huge image must not hold its memory for g
 _idle: list[Workspace] = []  # pop and append are atomic, so there is no lock for a fork to strand
 
 
-def in_workspace(function: Callable[..., Result], n_bytes: int, *arguments: Any) -> Result:
+def in_workspace[Result](function: Callable[..., Result], n_bytes: int, *arguments: Any) -> Result:
     """Call a kernel with a workspace before its `arguments`. Its result must not point into that.
 
     `n_bytes` is a generous guess at its need. If that is too little, the kernel starts again.

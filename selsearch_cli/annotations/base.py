@@ -68,11 +68,11 @@ class AnnotatedImage:
         """Why the whole record is left out, or nothing if it can be used."""
         return next((one.note for one in self.omissions if one.whole_image), "")
 
-    def counted(self) -> "AnnotatedImage":
+    def counted(self) -> AnnotatedImage:
         """The same, without the ignored objects."""
         return self.only(~self.ignored)
 
-    def only(self, kept: Array, *omissions: Omission) -> "AnnotatedImage":
+    def only(self, kept: Array, *omissions: Omission) -> AnnotatedImage:
         """The same with the (n,) bool `kept` objects. `omissions` account for the others."""
         return replace(
             self,
@@ -85,7 +85,7 @@ class AnnotatedImage:
             omissions=(*self.omissions, *omissions),
         )
 
-    def left_out(self, reason: str, note: str) -> "AnnotatedImage":
+    def left_out(self, reason: str, note: str) -> AnnotatedImage:
         """The same with no objects, as a record that cannot be used."""
         omission = Omission(reason, len(self.boxes), note, whole_image=True)
         return self.only(np.zeros(len(self.boxes), bool), omission)

@@ -43,8 +43,8 @@ class LeftOut:
 
     def __init__(
         self,
-        annotations: "Annotations",
-        images: Iterable["AnnotatedImage"] = (),
+        annotations: Annotations,
+        images: Iterable[AnnotatedImage] = (),
         elsewhere: bool = True,
     ) -> None:
         self._origin, self._ignored_as = str(annotations), annotations.ignored_as
@@ -57,13 +57,13 @@ class LeftOut:
         for image in images:
             self.add(image)
 
-    def add(self, image: "AnnotatedImage") -> None:
+    def add(self, image: AnnotatedImage) -> None:
         self._n_images += 1
         self._n_objects += len(image.boxes) + sum(one.n_objects for one in image.omissions)
         self._objects[IGNORED] += image.ignored.tolist().count(True)
         self._note(image.omissions)
 
-    def checked(self) -> "LeftOut":
+    def checked(self) -> LeftOut:
         """Name the first records that cannot be used. It is an error if they are the most."""
         n_images, n_objects = (
             now - before for now, before in zip(self._faults(), self._elsewhere, strict=True)

@@ -32,7 +32,7 @@ def open_annotations(
     frame: str | None = None,
     include_ignored: bool = False,
     **paths: str | Path | None,
-) -> "Annotations":
+) -> Annotations:
     """Open annotated objects, for any function that takes `annotations`.
 
     Parameters

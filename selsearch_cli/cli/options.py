@@ -11,8 +11,8 @@ import click
 from selsearch_cli.annotations.opening import FORMATS, FRAMES, open_annotations
 from selsearch_cli.config import given
 
-Command = Callable[..., Any]
-Decorator = Callable[[Command], Command]
+type Command = Callable[..., Any]
+type Decorator = Callable[[Command], Command]
 
 
 class _OutputFile(click.Path):
@@ -75,8 +75,10 @@ def list_images(inputs: Any, **choices: Any) -> Any:
 
 def opened(path: Path | None, images: str | None = None) -> Any:
     """A proposals file that stays open until the command ends, or None."""
-    file = path and call("store.reader.open_proposals", path=path, images=images)
-    return file if file is None else click.get_current_context().with_resource(file)
+    if path is None:
+        return None
+    file = call("store.reader.open_proposals", path=path, images=images)
+    return click.get_current_context().with_resource(file)
 
 
 def _noted(name: str, key: str, help: str) -> Decorator:

@@ -50,7 +50,7 @@ class Classifiers(NamedTuple):
     @classmethod
     def rounded(
         cls, tables: Sequence[Array], biases: Sequence[float], pyramid: SpatialPyramid
-    ) -> "Classifiers":
+    ) -> Classifiers:
         """From the solver's float tables. At a byte a weight, far more stay in the cache."""
         peaks = np.array([np.abs(table).max(axis=0) for table in tables]).clip(1e-20)
         knot_scales = (peaks / peaks.max(axis=1, keepdims=True)).mean(axis=0)

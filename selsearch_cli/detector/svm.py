@@ -49,7 +49,7 @@ class Knots(NamedTuple):
     minima: Array  # (n_codes, n_knots) float32: min(value, knot)
 
     @classmethod
-    def at(cls, knots: Sequence[float]) -> "Knots":
+    def at(cls, knots: Sequence[float]) -> Knots:
         values = (np.arange(_N_CODES, dtype=np.uint32) << CODE_SHIFT).view(np.float32)
         hats = np.stack(
             [np.interp(values, [0, *knots], [0, *hat]) for hat in np.eye(len(knots))], 1

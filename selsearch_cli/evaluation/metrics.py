@@ -9,7 +9,7 @@ from selsearch_cli.evaluation.matches import match_boxes
 
 AR_THRESHOLDS = np.arange(50, 100, 5) / 100  # not linspace, whose 0.85 exceeds 17 / 20
 
-Classes = Sequence[str] | Array
+type Classes = Sequence[str] | Array
 
 
 def best_overlaps(objects: Array, boxes: Array) -> Array:

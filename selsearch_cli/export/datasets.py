@@ -171,7 +171,7 @@ def write_dataset(
     stems: set[str] = set()
     counts = []
 
-    def notes(draft: Path) -> Generator[tuple[Entry, Any], None, None]:
+    def notes(draft: Path) -> Generator[tuple[Entry, Any]]:
         write = partial(_write_one, format, load, draft)
         prepare = partial(attempt, partial(_warm_up, format, load), entries[0])
         for entry, result in mapper.map(write, entries, "Exporting", prepare=prepare):

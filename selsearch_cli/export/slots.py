@@ -13,7 +13,7 @@ from selsearch_cli.sources.matching import find_entries, recogniser_of
 from selsearch_cli.sources.names import stem_of
 from selsearch_cli.store.reader import ProposalFile
 
-Key = int | str
+type Key = int | str
 
 
 class Slot(NamedTuple):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import PIL.Image
 
 
-def as_rgb(array: "Array | PIL.Image.Image", bands: Bands | None = None) -> Array:
+def as_rgb(array: Array | PIL.Image.Image, bands: Bands | None = None) -> Array:
     """Bring a decoded image to the 8-bit RGB pixels that are searched.
 
     Parameters

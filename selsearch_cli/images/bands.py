@@ -6,7 +6,7 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.image_formats import band_numbers
 from selsearch_cli.errors import ImageError, UsageError
 
-Bands = Sequence[int] | Array | int | str
+type Bands = Sequence[int] | Array | int | str
 
 
 def parse_bands(bands: Bands) -> tuple[int, ...]:

@@ -66,7 +66,7 @@ def inverse(orientation: int) -> int:
 
 
 def xmp_orientation(xmp: object) -> int:
-    """The orientation in an XMP packet, or 1. Pillow reads it too, but only from version 11.2."""
+    """The orientation in an XMP packet, or 1."""
     packet = xmp.encode() if isinstance(xmp, str) else xmp
     found = isinstance(packet, bytes) and re.search(rb'tiff:Orientation(?:="|>)([1-8])', packet)
     return int(found[1]) if found else 1

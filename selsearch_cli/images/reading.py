@@ -17,7 +17,7 @@ from selsearch_cli.images.headers import TIFF_SIGNATURES
 from selsearch_cli.images.orientation import Frames
 from selsearch_cli.images.reduction import LeastScale, Size, check_least_scale
 
-Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
+type Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,7 +195,7 @@ def _as_image_errors(prefix: str) -> Iterator[None]:
     token = _is_decoding.set(True)
     try:
         yield
-    except (MemoryError, ModuleNotFoundError):  # the machine's fault, not the image's
+    except MemoryError, ModuleNotFoundError:  # the machine's fault, not the image's
         raise
     except Exception as error:  # on bad files, decoders raise errors of every kind
         raise ImageError(prefix + _cause(error)) from error

@@ -5,7 +5,7 @@ from numbers import Real
 
 from selsearch_cli.errors import UsageError
 
-Size = tuple[int, int]
+type Size = tuple[int, int]
 LeastScale = float | Callable[[int, int], float]
 
 

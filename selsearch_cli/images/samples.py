@@ -28,7 +28,7 @@ class Samples:
     least_span: float = 1 / 8  # values that span less of their bit depth are stretched
 
     @classmethod
-    def of(cls, channels: Array) -> "Samples":
+    def of(cls, channels: Array) -> Samples:
         """From (h, w, channels) grey or RGB, either of which may be followed by alpha."""
         if channels.shape[2] in (2, 4):
             return cls(channels[..., :-1], channels[..., -1])

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
-import PIL
 import tifffile
 from PIL import ExifTags
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
@@ -77,12 +76,9 @@ def _is_ycbcr_jpeg(page: Any) -> bool:
 
 
 def _check_for_pillow(page: Any) -> None:
-    """Pillow unpacks uncompressed files itself, and would garble two kinds."""
-    if page.compression != COMPRESSION.NONE:
-        return
-    if page.photometric == PHOTOMETRIC.YCBCR and int(PIL.__version__.split(".")[0]) < 13:
-        raise with_pillow.needs_pillow("uncompressed YCbCr", "13")
-    if page.planarconfig == PLANARCONFIG.SEPARATE and page.bitspersample > 8:
+    """Pillow unpacks uncompressed files itself, and would garble deep planes."""
+    is_planar = page.planarconfig == PLANARCONFIG.SEPARATE
+    if page.compression == COMPRESSION.NONE and is_planar and page.bitspersample > 8:
         raise ImageError("separate 16-bit planes can be read in grey or RGB only. Convert it.")
 
 

@@ -28,8 +28,8 @@ _OVERVIEW_MARGIN = 2
 _VITAL_TAGS = {258, 273, 279, 320, 324, 325, 338, 339, 347, 42113}
 _sample_kind = attrgetter("samplesperpixel", "dtype", "bitspersample", "photometric")
 
-Reader = Callable[[list[int]], Array]  # from the indices of bands to (h, w, len(indices)) samples
-Piece = tuple[int, int, int, Array]  # first band, top, left, and (rows, columns, bands) samples
+type Reader = Callable[[list[int]], Array]  # from n bands' indices to (h, w, n) samples
+type Piece = tuple[int, int, int, Array]  # first band, top, left, and (h, w, bands) samples
 
 
 def first_page(tiff: Any) -> Any:

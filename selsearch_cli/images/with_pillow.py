@@ -8,7 +8,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -27,7 +26,6 @@ from selsearch_cli.images.orientation import (
     Frames,
     turned,
     turned_size,
-    xmp_orientation,
 )
 from selsearch_cli.images.reduction import LeastScale, Size, covers, least_size
 from selsearch_cli.images.samples import Samples, rgb_of, to_bytes
@@ -37,8 +35,6 @@ _QOI_END = bytes(7) + b"\1"
 _JPEG_DIVISORS = (8, 4, 2)
 
 pillow_heif.register_heif_opener()
-_READS_AVIF = find_spec("PIL._avif") is not None
-_FORMATS = [name for name in IMAGE_FORMATS if name != "AVIF" or _READS_AVIF]
 
 
 def decode(
@@ -81,7 +77,7 @@ def _draft(jpeg: ImageFile.ImageFile, file: BinaryIO, header_bytes: int, least: 
 
 
 def _is_lossless(jpeg: ImageFile.ImageFile, file: BinaryIO, header_bytes: int) -> bool:
-    """libjpeg cannot reduce such a file, and would write past the buffer of an older Pillow."""
+    """libjpeg cannot reduce such a file."""
     file.seek(0)
     frame = rb"\xff[\xc3\xcb]..\x08" + re.escape(struct.pack(">HH", jpeg.height, jpeg.width))
     return re.search(frame, file.read(header_bytes), re.DOTALL) is not None
@@ -89,29 +85,17 @@ def _is_lossless(jpeg: ImageFile.ImageFile, file: BinaryIO, header_bytes: int) -
 
 @contextmanager
 def opened(file: BinaryIO) -> Iterator[ImageFile.ImageFile]:
-    """The image with its header read and its size checked.
-
-    Pillow gets a file object, never a path: before version 13 it maps a path's pixels into memory,
-    and garbles a grey TIFF that is turned sideways.
-    """
+    """The image with its header read and its size checked."""
     file.seek(0)
     head = file.read(headers.HEAD_BYTES)
-    if head[4:12] in (b"ftypavif", b"ftypavis") and not _READS_AVIF:
-        raise needs_pillow("AVIF", "11.3")
     try:
-        with _our_limits(), PIL.Image.open(file, formats=_FORMATS) as image:
+        with _our_limits(), PIL.Image.open(file, formats=list(IMAGE_FORMATS)) as image:
             headers.check_size(*image.size)
             yield image
     except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning) as error:
         raise ImageError(headers.TOO_LARGE) from error
     except PIL.UnidentifiedImageError as error:
         raise ImageError(_why_unopened(file, head)) from error
-
-
-def needs_pillow(kind: str, version: str) -> ImageError:
-    return ImageError(
-        f"Pillow {PIL.__version__} cannot read {kind}. Upgrade it: pip install 'pillow>={version}'"
-    )
 
 
 def pixels_of(
@@ -217,13 +201,12 @@ def frames_of(image: Any) -> Frames:
     """The turn that the image still needs, as each loader deals with it."""
     exif = PIL.Image.Exif()
     try:
-        declared = image.getexif().get(_ORIENTATION)
-        if declared in TURNS:
+        turn = image.getexif().get(_ORIENTATION)
+        if turn in TURNS:
             exif.load(image.info.get("exif", b""))
         is_in_exif = _ORIENTATION in exif
     except Exception:  # viewers show an image with broken EXIF as it is stored
         return Frames()
-    turn = xmp_orientation(image.info.get("xmp")) if declared is None else declared
     if turn not in TURNS:
         return Frames()
     turn = int(turn)
@@ -241,7 +224,7 @@ def frames_of(image: Any) -> Frames:
 
 def _why_unopened(file: BinaryIO, head: bytes) -> str:
     """`PIL.Image.open` hides why the decoder of a file's format gave up, so ask that decoder."""
-    for name in _FORMATS:
+    for name in IMAGE_FORMATS:
         decoder, accepts = PIL.Image.OPEN[name]
         if accepts and accepts(head) is True:
             try:

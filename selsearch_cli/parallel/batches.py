@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
-Done = tuple[list[Any], float]  # the outcomes of a batch's first items, and the seconds they took
+type Done = tuple[list[Any], float]  # the outcomes of a batch's first items, and their seconds
 
 LARGEST_BATCH = 256
 BATCHES_PER_WORKER = 3  # waiting, running or finished; this bounds the memory of results
@@ -22,7 +22,7 @@ def in_batches(
     ordered: bool,
     starts: Sequence[int] = (0,),
     result_of: Callable[[Future[Done]], Done] = Future.result,
-) -> Generator[tuple[Any, Any], None, None]:
+) -> Generator[tuple[Any, Any]]:
     """Yield each item with its outcome. `submit` takes a worker's number and its next batch.
 
     A batch takes about `seconds`, going by the last one. What a worker leaves of one, because it

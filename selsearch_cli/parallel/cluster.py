@@ -28,7 +28,7 @@ _idle_lock = threading.Lock()
 
 def on_cluster(
     new_worker: Callable[[], Worker], items: Sequence[Any], address: str, ordered: bool
-) -> Generator[tuple[Any, Any], None, None]:
+) -> Generator[tuple[Any, Any]]:
     """Yield each item with its outcome, from workers that Dask's threads start and keep."""
     with _connect(address) as client:
         run_batch = partial(_run_batch, secrets.token_hex(8), new_worker)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from selsearch_cli.errors import OutageError, SelsearchError
 from selsearch_cli.parallel.batches import Done, in_batches
@@ -15,14 +15,11 @@ from selsearch_cli.parallel.limits import core_count
 from selsearch_cli.parallel.progress import progress
 from selsearch_cli.parallel.worker import Failure, Worker, attempt, pack
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 BATCH_SECONDS = 0.2  # long enough to hide the cost of a message, short enough to lose
 READ_AHEAD_SECONDS = 0.5  # of a batch whose successor is fetched meanwhile: a few round trips
 
 
-def try_each(
+def try_each[Item, Result](
     function: Callable[[Item], Result],
     items: Sequence[Item],
     *,
@@ -34,7 +31,7 @@ def try_each(
     prepare: Callable[[], object] | None = None,
     ordered: bool = True,
     starts: Sequence[int] = (0,),
-) -> Generator[tuple[Item, Result | Failure], None, None]:
+) -> Generator[tuple[Item, Result | Failure]]:
     """Yield each item with `function(item)`, or with a Failure if that raised, crashed or hung.
 
     `function` is sent to each worker once, so bind a large model to it with `partial`. `prepare`
@@ -64,7 +61,7 @@ def try_each(
             yield item, outcome
 
 
-def map_each(
+def map_each[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], **options: Any
 ) -> Iterator[Result]:
     """`try_each` for work that must all succeed: yields the results, and raises at a failure."""
@@ -84,7 +81,7 @@ def _on_this_machine(
     ordered: bool,
     starts: Sequence[int],
     reads_ahead: bool,
-) -> Generator[tuple[Any, Any], None, None]:
+) -> Generator[tuple[Any, Any]]:
     """Each worker process has a thread that drives it, and spends its time waiting for it."""
     n_workers = min(cores, len(items))
     workers = [new_worker(cores // n_workers) for _ in range(n_workers)]

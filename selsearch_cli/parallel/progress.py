@@ -4,19 +4,19 @@ import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from tqdm import tqdm
 
 log = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
 FIRST_LINE_SECONDS = 5.0
 LONGEST_SILENCE_SECONDS = 60.0
 _LINE = "{desc}: {n_fmt}/{total_fmt} ({percentage:.0f}%), {rate_noinv_fmt}, {remaining} left"
 
 
-def progress(items: Iterable[Item], total: int, label: str, unit: str = "image") -> Iterator[Item]:
+def progress[Item](
+    items: Iterable[Item], total: int, label: str, unit: str = "image"
+) -> Iterator[Item]:
     """Yield `items`, showing the rate and the time left. An empty label shows nothing."""
     if not label or not log.isEnabledFor(logging.INFO):
         yield from items

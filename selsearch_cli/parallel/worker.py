@@ -141,7 +141,7 @@ class Worker:
                     raise SelsearchError(reply.details or reply.reason)
                 return reply
             reason = f"no result after {timeout:g} seconds"
-        except (EOFError, OSError):
+        except EOFError, OSError:
             pass
         self._pipe.close()
         with _starting:
@@ -189,7 +189,7 @@ def _serve(pipe: Connection, parent: int, log_level: int) -> None:
                 pipe.send(prepared if isinstance(prepared, Failure) else None)
             else:
                 pipe.send(list(_in_time(function, *request)))
-    except (EOFError, OSError):
+    except EOFError, OSError:
         os._exit(0)
 
 

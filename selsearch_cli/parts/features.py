@@ -58,10 +58,10 @@ class Features(NamedTuple):
     def join(cls, batches: Sequence[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
-    def take(self, images: Array | slice) -> "Features":
+    def take(self, images: Array | slice) -> Features:
         return Features(*(field[images] for field in self))
 
-    def most_salient(self, count: int) -> "Features":
+    def most_salient(self, count: int) -> Features:
         kept = {name: getattr(self, name)[:, :count] for name in Keypoints._fields}
         return self._replace(**kept)
 

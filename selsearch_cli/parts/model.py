@@ -40,7 +40,7 @@ class Recipe(NamedTuple):
     inference: str = "variational"
     seed: int = 0
 
-    def checked(self) -> "Recipe":
+    def checked(self) -> Recipe:
         if self.appearance not in APPEARANCES or self.inference not in _INFERENCES:
             raise UsageError(
                 f"Give an appearance of {' or '.join(APPEARANCES)}, and an inference of "

@@ -58,7 +58,7 @@ class Region(NamedTuple):
         far = np.minimum(nodes + margins + 1, (self.right, self.bottom))
         return np.maximum(nodes - margins, self.corner), far
 
-    def holds(self, nodes: Array, margins: Array, whole: "Region") -> Array:
+    def holds(self, nodes: Array, margins: Array, whole: Region) -> Array:
         """(n,) bool: the (n, 2) nodes around which it has all that the `whole` level has."""
         near, far = whole.around(nodes, margins)
         return np.all((near >= self.corner) & (far <= (self.right, self.bottom)), axis=1)

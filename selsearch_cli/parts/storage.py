@@ -21,7 +21,7 @@ def read_fields(group: h5py.Group, kind: type, lengths: dict[str, int]) -> dict[
     values = {}
     for name, axes in _arrays_of(kind):
         dataset = group[name]
-        shape = tuple(map(lengths.setdefault, axes, dataset.shape))
+        shape = tuple(map(lengths.setdefault, axes, dataset.shape, strict=False))
         if dataset.ndim != len(axes) or dataset.shape != shape or dataset.size > _MOST_VALUES:
             raise ValueError(f"{dataset.name} has the shape {dataset.shape}")
         values[name] = dataset[()]

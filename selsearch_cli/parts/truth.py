@@ -69,7 +69,7 @@ def _parse(path: Path) -> dict[str, list[float]]:
         try:
             name, *corners = (cells[header.index(column)] for column in COLUMNS)
             x0, y0, x1, y1 = box = list(map(float, corners))
-        except (IndexError, ValueError):
+        except IndexError, ValueError:
             name = ""
         if not name or any(cells[len(header) :]) or not np.isfinite(box).all():
             problem = f"is not a name and four plain numbers: {separator.join(cells)[:100]!r}"

@@ -28,7 +28,7 @@ class Weighed(NamedTuple):
     weights: Array
     clarity: Array
 
-    def take(self, rows: Array) -> "Weighed":
+    def take(self, rows: Array) -> Weighed:
         return Weighed(*(column.take(rows, axis=0) for column in self))
 
 

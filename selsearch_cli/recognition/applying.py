@@ -91,7 +91,7 @@ class _Header:
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, finder: Finder) -> "_Header":
+    def of(cls, finder: Finder) -> _Header:
         digests = {name: sha256_of(path) for name, path in finder.files.items()}
         return cls({**digests, **finder.options, "software": f"{software()}/{ALGORITHM_VERSION}"})
 

@@ -26,7 +26,7 @@ class Found(NamedTuple):
     confidence: Array | None = None
     notes: Any = None
 
-    def only(self, chosen: Array) -> "Found":
+    def only(self, chosen: Array) -> Found:
         """The objects at some indices or under a mask. The notes stay as they are."""
         confidence = None if self.confidence is None else self.confidence[chosen]
         columns = self.boxes[chosen], self.labels[chosen], self.scores[chosen]
@@ -36,7 +36,7 @@ class Found(NamedTuple):
         return json.dumps(self, default=lambda array: array.tolist()).encode()
 
     @classmethod
-    def unpacked(cls, packed: bytes) -> "Found":
+    def unpacked(cls, packed: bytes) -> Found:
         boxes, labels, scores, confidence, notes = json.loads(packed)
         confidence = None if confidence is None else np.array(confidence)
         columns = np.array(boxes).reshape(-1, 4), np.array(labels, int), np.array(scores)

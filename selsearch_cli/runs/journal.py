@@ -51,7 +51,7 @@ class _Head(NamedTuple):
     has_confidence: bool
 
     @classmethod
-    def of(cls, body: bytes | memoryview) -> "_Head":
+    def of(cls, body: bytes | memoryview) -> _Head:
         if len(body) < _HEAD.size:
             raise ValueError("the frame is too short")
         return cls._make(_HEAD.unpack_from(body))

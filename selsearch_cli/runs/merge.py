@@ -113,7 +113,7 @@ def _count_matches(path: Path, folder: str, n_sampled: int) -> int:
             image = file.source_image(position)
             try:
                 digest = image.digest()
-            except (OSError, SelsearchError):
+            except OSError, SelsearchError:
                 break
             if digest != digests[position]:
                 raise SelsearchError(

@@ -31,7 +31,7 @@ def write_proposals(
     *,
     images: str | Path | None = None,
     overwrite: bool = False,
-) -> Iterator["ProposalWriter"]:
+) -> Iterator[ProposalWriter]:
     """Store results from your own loop. Use it in a `with` block, and assign them by name.
 
     Names may come in any order, and results wait on disk, not in memory. The file appears when the

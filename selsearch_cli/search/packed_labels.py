@@ -15,7 +15,7 @@ class PackedLabels(NamedTuple):
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, labels: Array) -> "PackedLabels":
+    def of(cls, labels: Array) -> PackedLabels:
         flat, is_start = labels.ravel(), np.ones(labels.size + 1, bool)
         np.not_equal(flat[1:], flat[:-1], out=is_start[1:-1])
         is_start[::255] = True  # so that a length fits a byte

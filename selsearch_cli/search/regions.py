@@ -10,7 +10,7 @@ import numpy as np
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.lazy import LazyList
 
-Window = tuple[int, int, int, int]  # x0, y0, x1, y1 in full-size pixels, far edges exclusive
+type Window = tuple[int, int, int, int]  # x0, y0, x1, y1 in full-size pixels, like a box
 
 
 class Hierarchy(NamedTuple):
@@ -113,7 +113,7 @@ class Patch(NamedTuple):
         )
 
 
-KeptRegions = Sequence[Patch]  # each box's own region, and no hierarchies
+type KeptRegions = Sequence[Patch]  # each box's own region, and no hierarchies
 Held = Regions | KeptRegions
 
 

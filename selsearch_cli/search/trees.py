@@ -14,8 +14,8 @@ from selsearch_cli._support.workspace import Workspace, in_workspace, take
 from selsearch_cli.search.regions import Hierarchy, first_full_pixel
 from selsearch_cli.search.starting_regions import StartingRegions, describe
 
-Size = tuple[int, int]  # width, height
-TreeArrays = tuple[Array, Array, Array]  # the fields of several trees over one segmentation
+type Size = tuple[int, int]  # width, height
+type TreeArrays = tuple[Array, Array, Array]  # the fields of several trees over one segmentation
 
 _first_full_pixel = step(first_full_pixel)
 

@@ -24,7 +24,7 @@ _SUFFIX_TRIES = (_COMMON_SUFFIXES, sorted(IMAGE_SUFFIXES.difference(_COMMON_SUFF
 
 class Folder(Source):
     @classmethod
-    def at(cls, path: str | Path) -> "Folder":
+    def at(cls, path: str | Path) -> Folder:
         return cls(to_name(str(absolute(Path(path)))))
 
     def open(self, name: str) -> BinaryIO:
@@ -47,7 +47,7 @@ class Folder(Source):
     def kind(self, name: str) -> str | None:
         try:
             return "folder" if stat.S_ISDIR(os.stat(self.locate(name)).st_mode) else "file"
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
 
     def glob(self, pattern: str) -> list[str]:

@@ -55,7 +55,7 @@ class SourceImage(NamedTuple):
         member = read_member(self.source, self.name, self.stamp, self.offset)
         return self.source.open(self.name) if member is None else io.BytesIO(member)
 
-    def read(self, named: bool = True, **decoding: Any) -> tuple["Image", Fingerprint]:
+    def read(self, named: bool = True, **decoding: Any) -> tuple[Image, Fingerprint]:
         """The pixels, and the fingerprint of their bytes. `decoding` goes to `read_image`."""
         from selsearch_cli.images import read_image  # reading stored boxes needs no decoder
 

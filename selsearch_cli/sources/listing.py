@@ -64,7 +64,7 @@ class Listing(Sequence[SourceImage]):
         member = self.members and self.members.image(name)
         return member or SourceImage(self.source, name, self.source.known_stamp(name))
 
-    def only(self, names: Sequence[str]) -> "Listing":
+    def only(self, names: Sequence[str]) -> Listing:
         """The same source's images of these `names`, in their order."""
         part = replace(self)
         part.names = names

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from selsearch_cli.parallel.worker import Failure
 from selsearch_cli.sources.containers import is_container, possible_containers
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.listing import Listing
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 IMAGE_TIMEOUT = 300.0
 
@@ -34,9 +31,9 @@ class ImageMapper:
     scheduler: str | None = None
     failures: dict[str, str] = field(default_factory=dict)
 
-    def attempt(
+    def attempt[Item, Result](
         self, function: Callable[[Item], Result], items: Sequence[Item], label: str, **options: Any
-    ) -> Generator[tuple[Item, Result | Failure], None, None]:
+    ) -> Generator[tuple[Item, Result | Failure]]:
         """Each item with its result or its Failure. `options` are those of `try_each`.
 
         The members of a container are taken in the order in which they lie there.
@@ -52,7 +49,7 @@ class ImageMapper:
             label=label, starts=starts, **options,
         )  # fmt: skip
 
-    def map(
+    def map[Item, Result](
         self, function: Callable[[Item], Result], items: Sequence[Item], label: str, **options: Any
     ) -> Iterator[tuple[Item, Result]]:
         """Each item that succeeds, with its result. It is an error if none does."""

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _SPLIT = re.compile(r"(?<![a-z])(train(?!val)|val|test)(?:ing|id|idation)?(?![a-z])")
 _VALIDATION = ("val", "valid", "validation")
 
-Proof = Callable[[str, int], bool | None]
+type Proof = Callable[[str, int], bool | None]
 
 
 class NamedImages(Protocol):

@@ -81,7 +81,7 @@ class Members:
             self._offsets = offsets
         return self._offsets
 
-    def dealt(self, shard: Shard) -> "Members":
+    def dealt(self, shard: Shard) -> Members:
         """Whole containers in turn, if there are enough: one added at the end moves no other."""
         if len(self.containers) < shard.total:
             return replace(self, shard=shard)

@@ -61,7 +61,7 @@ def split_url(url: str) -> tuple[str, str]:
     return scheme + path.rstrip("/"), url if login or query else ""
 
 
-def resolve_urls(urls: Sequence[str]) -> tuple["Remote", list[str]]:
+def resolve_urls(urls: Sequence[str]) -> tuple[Remote, list[str]]:
     """The common parent of some URLs, and their names there."""
     shown = dict(map(split_url, urls))
     if len({tuple(url.split("/")[:3]) for url in shown}) > 1:
@@ -214,11 +214,16 @@ class Remote(Source):
         content = self._fetch(name, 0, LARGEST_BLOCK)
         if len(content) == LARGEST_BLOCK:
             check_size(size := self._size(name))
-            starts = range(LARGEST_BLOCK, size, LARGEST_BLOCK)
-            content += b"".join(self._fetch(name, at, at + LARGEST_BLOCK) for at in starts)
+            blocks = [content]
+            for start in range(LARGEST_BLOCK, size, LARGEST_BLOCK):
+                blocks.append(self._fetch(name, start, start + LARGEST_BLOCK))
+                if len(blocks[-1]) == size:
+                    return blocks[-1]
+            content = b"".join(blocks)
         return content
 
     def _fetch(self, name: str, start: int, end: int) -> bytes:
+        """A range of an object, or all of it if the server knows no ranges."""
         return self._request(name, "cat_file", self.address(name), start=start, end=end)
 
     def address(self, name: str) -> str:
@@ -233,7 +238,8 @@ class Remote(Source):
         options = {}
         if self._is_web:  # trust_env takes proxies and ~/.netrc
             session = {"trust_env": True, "headers": {"Accept-Encoding": "identity"}}
-            options = {"client_kwargs": session, "encoded": True}
+            # fsspec's own retries would multiply ours, and log the URL with its credentials.
+            options = {"client_kwargs": session, "encoded": True, "retries": 0}
         try:
             from fsspec.core import url_to_fs
 
@@ -265,6 +271,8 @@ class Remote(Source):
                 status = getattr(cause, "status", None)
                 if status == 416 or "InvalidRange" in f"{cause}{cause.__cause__}":
                     return b""
+                if "support range requests" in str(cause):
+                    return self._request(name, method, url, timeout=None)
                 for kind, number, statuses in _ANSWERS:
                     if isinstance(cause, kind) or status in statuses:
                         raise kind(number, os.strerror(number), self.locate(name)) from None

@@ -14,7 +14,7 @@ class Shard(NamedTuple):
     total: int
 
     @classmethod
-    def checked(cls, pair: tuple[int, int]) -> "Shard":
+    def checked(cls, pair: tuple[int, int]) -> Shard:
         if not 0 <= pair[0] < pair[1]:
             raise UsageError(f"The shard {pair} is not (I, N) with I from 0 to N - 1.")
         return cls(*pair)

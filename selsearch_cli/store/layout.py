@@ -70,7 +70,7 @@ class Record(NamedTuple):
     bands_left_out: int = 0
 
     @classmethod
-    def of(cls, name: str, found: Proposals, **columns: Any) -> "Record":
+    def of(cls, name: str, found: Proposals, **columns: Any) -> Record:
         regions, confidence = b"", None
         if found.region_source is not None and not found.error:
             regions = pack_regions(found)
@@ -109,13 +109,13 @@ class Header:
     backbone_revision: str = ""
 
     @classmethod
-    def new(cls, config: Config, **others: Any) -> "Header":
+    def new(cls, config: Config, **others: Any) -> Header:
         if config.rank == "semantic":
             others |= backbone.ATTRIBUTES
         return cls(config, model_digest=model_digest(config), **others)
 
     @classmethod
-    def from_attributes(cls, values: Mapping[str, Any], source: str) -> "Header":
+    def from_attributes(cls, values: Mapping[str, Any], source: str) -> Header:
         return cls(
             config=parse_config(values["config"], f"the config in {source}"),
             folder=values["image_folder"],
@@ -146,7 +146,7 @@ class Header:
             **({"shard": str(self.shard), "listing_sha256": self.listing} if self.shard else {}),
         }
 
-    def differences(self, other: "Header") -> list[str]:
+    def differences(self, other: Header) -> list[str]:
         """Whatever would make the two give other results, as "top: 10, not 20" (ours first)."""
         ours, theirs = self._settings(), other._settings()
         if not (self.config.is_tiled and other.config.is_tiled):

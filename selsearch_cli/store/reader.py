@@ -45,12 +45,10 @@ NAMES_PER_LOOKUP = 1000  # a search on disk costs about as much as loading this 
 _BOX_BYTES = 16
 _RANGES = {"width": (0, 2**29), "height": (0, 2**29), "orientation": (1, 8)}
 _RANGES |= {"opencv_orientation": (0, 8), "detectron2_orientation": (0, 8)}
-_Rows = tuple[int, Array, Array, Array | None, bytes]
+type _Rows = tuple[int, Array, Array, Array | None, bytes]
 
 
-def open_proposals(
-    path: str | os.PathLike[str], images: str | Path | None = None
-) -> "ProposalFile":
+def open_proposals(path: str | os.PathLike[str], images: str | Path | None = None) -> ProposalFile:
     """Open a file made by `selsearch run`. Use it in a `with` block, or `close` it.
 
     Parameters

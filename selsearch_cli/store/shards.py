@@ -72,7 +72,7 @@ def check_shards(paths: Sequence[Path]) -> tuple[Header, int]:
 
 def merged_records(
     paths: Sequence[Path], header: Header, scratch: Path, threads: int
-) -> Generator[Record, None, None]:
+) -> Generator[Record]:
     """All images in the order of their names. Very many files are first joined in `scratch`."""
     with ExitStack() as stack:
         left = list(paths)

@@ -21,7 +21,7 @@ from selsearch_cli.view.windows import typical_side
 
 log = logging.getLogger(__name__)
 
-Colour = tuple[int, int, int]
+type Colour = tuple[int, int, int]
 
 GREEN: Colour = (0, 230, 118)
 RED: Colour = (255, 61, 61)
@@ -77,7 +77,7 @@ class Canvas:
         self._pen = ImageDraw.Draw(self.picture)
         self._taken = np.zeros(size[::-1], bool)  # by labels and small boxes
 
-    def copy(self) -> "Canvas":
+    def copy(self) -> Canvas:
         twin = copy.copy(self)
         twin.picture = self.picture.copy()
         twin._pen = ImageDraw.Draw(twin.picture)
@@ -86,7 +86,7 @@ class Canvas:
 
     def boxes(
         self, boxes: Array, labels: Sequence[str] = (), colours: Colour | Sequence[Colour] = PALETTE
-    ) -> "Canvas":
+    ) -> Canvas:
         """Outline (n, 4) boxes, the first on top, in one colour or in several by turns.
 
         A label is left out if it would hide an earlier one, or a small box drawn so far.
@@ -114,7 +114,7 @@ class Canvas:
 
     def mask(
         self, mask: Array, ink: Colour = PALETTE[0], dim: bool = False, box: Array | None = None
-    ) -> "Canvas":
+    ) -> Canvas:
         """Outline a bool mask, of any size, and tint it or, with `dim`, darken all else.
 
         The mask stands for `box`, by default all that the canvas shows.
@@ -132,12 +132,12 @@ class Canvas:
         self.picture.paste(ink, (x0, y0), Image.fromarray(inside > core))
         return self
 
-    def segments(self, labels: Array) -> "Canvas":
+    def segments(self, labels: Array) -> Canvas:
         """Fill each region of a label map, of any size, with its mean colour, and outline it."""
         labels = cv2.resize(
             labels.astype(np.int32), self.picture.size, interpolation=cv2.INTER_NEAREST_EXACT
         )
-        flat, pixels = labels.ravel(), np.asarray(self.picture).reshape(-1, 3)
+        flat, pixels = labels.ravel().astype(np.intp), np.asarray(self.picture).reshape(-1, 3)
         sums = np.stack([np.bincount(flat, channel) for channel in pixels.T], axis=1)
         filled = np.rint(sums / np.bincount(flat).clip(1)[:, None]).astype(np.uint8)[labels]
         filled[:, 1:][labels[:, 1:] != labels[:, :-1]] = WHITE
@@ -147,7 +147,7 @@ class Canvas:
 
     def ellipse(
         self, centre: Sequence[float] | Array, radii: float | Array, ink: Colour, angle: float = 0
-    ) -> "Canvas":
+    ) -> Canvas:
         """Outline a circle, or an ellipse whose first radius lies `angle` radians from x to y."""
         turn = np.linspace(0, 2 * np.pi, 65)
         points = np.stack([np.cos(turn), np.sin(turn)], axis=1) * radii
@@ -223,7 +223,7 @@ def _drawn_by_us(path: Path) -> bool:
     try:
         with Image.open(path) as existing:
             return bool(existing.getexif().get(ExifTags.Base.Software) == _SOFTWARE)
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except OSError, ValueError, Image.DecompressionBombError:
         return False
 
 

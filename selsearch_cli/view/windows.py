@@ -16,7 +16,7 @@ def checked_window(given: str | Sequence[float], width: int, height: int) -> Win
     try:
         sides = given.replace(",", " ").split() if isinstance(given, str) else given
         x0, y0, x1, y1 = (round(float(side)) for side in sides)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise UsageError(f"--window is {given!r}; give four numbers: X0,Y0,X1,Y1.") from None
     x0, y0, x1, y1 = common((x0, y0, x1, y1), (0, 0, width, height))
     if x0 >= x1 or y0 >= y1:
@@ -29,8 +29,8 @@ def checked_window(given: str | Sequence[float], width: int, height: int) -> Win
 
 def common(first: Window, second: Window) -> Window:
     """Their intersection. If they do not meet, it ends before it starts."""
-    x0, y0 = map(max, first[:2], second[:2])
-    x1, y1 = map(min, first[2:], second[2:])
+    x0, y0 = map(max, first[:2], second[:2], strict=True)
+    x1, y1 = map(min, first[2:], second[2:], strict=True)
     return x0, y0, x1, y1
 
 

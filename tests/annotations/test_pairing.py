@@ -10,7 +10,6 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import tifffile
-from image_files import READS_AVIF
 from PIL import ExifTags, Image, ImageOps
 
 from selsearch_cli import list_images, open_annotations
@@ -308,8 +307,7 @@ def test_a_tiff_is_measured_without_decoding_it(monkeypatch, bands, orientation)
 
 
 def test_headers_give_the_size_and_turn_of_the_decoded_image(shared_data):
-    listed = list_images([shared_data / "formats"])
-    images = [image for image in listed if READS_AVIF or ".avif" not in image.name]
+    images = list_images([shared_data / "formats"])
     assert len(images) > 100
     for image in images:
         decoded = read_image(str(image))

@@ -21,7 +21,7 @@ def photos(numbers):
 
 
 def write_tar(path, members):
-    mode = {".gz": "w:gz", ".tgz": "w:gz", ".bz2": "w:bz2", ".xz": "w:xz"}.get(path.suffix, "w")
+    mode = {".tar": "w", ".tgz": "w:gz"}.get(path.suffix.lower(), f"w:{path.suffix[1:]}")
     with tarfile.open(path, mode) as tar:
         for name, data in members.items():
             info = tarfile.TarInfo(name)

@@ -7,13 +7,12 @@ import cv2
 import numpy as np
 import PIL.Image
 import tifffile
-from PIL import PngImagePlugin, features
+from PIL import PngImagePlugin
 
 RGB = np.random.default_rng(0).integers(0, 256, (40, 56, 3), np.uint8)
 RGB[:2], RGB[-2:] = 0, 255
 GREY = RGB[..., 0]
 SIX = np.dstack([RGB, np.roll(RGB, 9, axis=1) // 3 * 3])
-READS_AVIF = "avif" in features.get_supported_modules()
 TURNS = {
     1: lambda pixels: pixels,
     2: np.fliplr,

@@ -398,7 +398,7 @@ def test_stored_models_find_a_face_in_a_large_image_and_survive_saving(name, tmp
     assert found.present.sum() == 1 and overlaps(box, found.boxes[0]) > 0.5
     model.save(tmp_path / "copy.h5")
     again = load_parts(tmp_path / "copy.h5").detect(rgb)
-    assert all(map(np.array_equal, found, again))
+    assert all(map(np.array_equal, found, again, strict=True))
 
 
 @pytest.mark.parametrize("damage", [None, np.zeros((29, 2)), np.full((30, 2), np.nan), "text"])

@@ -87,7 +87,7 @@ def test_votes_are_log_ratios_to_a_rival_with_the_same_layout(mirrored):
     scores = voter.scores(found, mirrored, (6, 8))
     for row, column in itertools.product(range(6), range(8)):
         offsets = (places - (8 * column, 8 * row)) * (-1 if mirrored else 1, 1)
-        normals = map(multivariate_normal, layout.means, covariances)
+        normals = map(multivariate_normal, layout.means, covariances, strict=True)
         rival = [one.pdf(offsets) for one in normals] * layout.weights[:, None] * FRAME_AREA
         terms, near = rival * np.exp(logs), (np.abs(places // 8 - (column, row)) <= voter.reach)
         ratios = np.log((1 + terms.sum(0)) / (1 + rival.sum(0)))

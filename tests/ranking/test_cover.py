@@ -67,7 +67,7 @@ def test_threads_change_nothing(side):
     index = index_boxes(boxes, 0.5)
     alone = greedy_cover(index, weights, 200)
     with using_threads(3):
-        assert all(map(np.array_equal, index, index_boxes(boxes, 0.5)))
-        assert all(map(np.array_equal, alone, greedy_cover(index, weights, 200)))
+        assert all(map(np.array_equal, index, index_boxes(boxes, 0.5), strict=True))
+        assert all(map(np.array_equal, alone, greedy_cover(index, weights, 200), strict=True))
     expected = np.maximum(overlaps(boxes[:50], boxes) - 0.5, 0) @ weights / weights.sum()
     np.testing.assert_allclose(alone.support[:50], expected, atol=2e-6)

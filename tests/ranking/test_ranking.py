@@ -92,7 +92,7 @@ def test_learned_boxes_are_distinct_and_keep_their_regions():
     assert found.boxes.min() >= 0 and (found.boxes[:, 2:] <= (200, 150)).all()
     sources = [tuple(oracles.box_of(found.mask(i))) for i in range(100)]
     assert set(sources) <= originals
-    nearness = list(map(oracles.iou, sources, boxes))
+    nearness = list(map(oracles.iou, sources, boxes[:100], strict=True))
     assert min(nearness) > 0.1 and 0.6 < np.mean(nearness) < 1
 
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 import oracles
 import pytest
+from orders import ORDERS
 from PIL import Image
 from plain_masks import leaves_under
 from scenes import one_group, scene
 
 from selsearch_cli import SelsearchError, load_config, propose
 from selsearch_cli._support import workspace
-from selsearch_cli.config import RANKS
 from selsearch_cli.search import graph_search
 from selsearch_cli.search.forest import grow_forest
 from selsearch_cli.search.scaling import working_size
@@ -128,7 +128,7 @@ def test_the_seed_and_the_pixels_decide_the_order():
     assert first.regions.pixel_hash != propose(PHOTO[::-1], "fast").regions.pixel_hash
 
 
-@pytest.mark.parametrize("rank", RANKS)
+@pytest.mark.parametrize("rank", ORDERS)
 def test_filters_apply_before_top_and_top_is_a_prefix(rank):
     config = replace(load_config("fast", rank=rank), min_side=12, max_side=90, max_aspect=2)
     everything = propose(PHOTO, config)
@@ -140,14 +140,14 @@ def test_filters_apply_before_top_and_top_is_a_prefix(rank):
         assert np.array_equal(first.scores, everything.scores[:top])
 
 
-@pytest.mark.parametrize("rank", RANKS)
+@pytest.mark.parametrize("rank", ORDERS)
 def test_filters_may_leave_nothing(rank):
     found = propose(PHOTO, {**one_group(min_side=150), "max_side": 150}, rank=rank)
     assert found.boxes.shape == (0, 4) and found.scores.shape == (0,)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 500), (500, 1), (2, 2), (107, 342)])
-@pytest.mark.parametrize("rank", RANKS)
+@pytest.mark.parametrize("rank", ORDERS)
 def test_every_image_has_the_whole_image_box(shape, rank):
     noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     for image in (noise, noise * 0):

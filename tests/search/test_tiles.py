@@ -9,11 +9,12 @@ import cv2
 import numpy as np
 import oracles
 import pytest
+from orders import ORDERS
 from PIL import Image
 
 from selsearch_cli import load_config, open_proposals, propose
 from selsearch_cli.boxes import overlaps
-from selsearch_cli.config import RANKS, parse_config
+from selsearch_cli.config import parse_config
 from selsearch_cli.errors import UsageError
 from selsearch_cli.evaluation.metrics import average_recall
 from selsearch_cli.ranking import tiled
@@ -79,7 +80,7 @@ def test_the_objects_of_a_crowd_come_first(small_tiles, preset):
     assert np.mean(best(OBJECTS, found.boxes[: 3 * len(OBJECTS)]) > 0.6) > 0.9
 
 
-@pytest.mark.parametrize("rank", RANKS)
+@pytest.mark.parametrize("rank", ORDERS)
 def test_boxes_are_distinct_within_the_range_and_keep_their_masks(small_tiles, rank):
     found = propose(SCENE, object_size=SIZES, rank=rank)
     sides = (found.boxes[:, 2:] - found.boxes[:, :2]).max(axis=1)
@@ -116,7 +117,7 @@ def test_seams_do_not_show(monkeypatch):
     assert (hits[1] > 1).sum() <= (hits[0] > 1).sum() + 3
 
 
-@pytest.mark.parametrize("rank", RANKS)
+@pytest.mark.parametrize("rank", ORDERS)
 def test_threads_regions_and_top_change_no_box(small_tiles, monkeypatch, rank):
     monkeypatch.setattr(tiled, "_SHORTLIST_PER_PHOTO", 200)  # so that boxes are dropped on the way
     config = load_config("turbo", object_size=SIZES, rank=rank, top=None)
@@ -164,7 +165,7 @@ def test_the_papers_presets_are_not_tiled_at_full_resolution():
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 3000), (3000, 2), (30, 30)])
 @pytest.mark.parametrize("sizes", ["1:1", "5:1000000", "500:900"])
-@pytest.mark.parametrize("rank", RANKS)
+@pytest.mark.parametrize("rank", ORDERS)
 def test_any_range_fits_any_image(shape, sizes, rank):
     image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     found = propose(image, "turbo", object_size=sizes, rank=rank)

@@ -34,6 +34,7 @@ WRITERS = {
     "a.tar": write_tar,
     "a.tar.gz": write_tar,
     "A.TAR.xz": write_tar,
+    "a.tar.zst": write_tar,
     "a.zip": write_zip,
     "stored.zip": partial(write_zip, method=zipfile.ZIP_STORED),
     "streamed.zip": partial(write_zip, streamed=True),
@@ -122,7 +123,8 @@ def test_a_folder_named_like_a_container_is_a_folder(run):
     assert boxes_of("out.h5") == {"clip.mp4/0.jpg": expected(0)}
 
 
-@pytest.mark.parametrize("name", [name for name in WRITERS if "xz" not in name])
+# So small an archive is one block of these two codecs, of which a part gives nothing.
+@pytest.mark.parametrize("name", [one for one in WRITERS if not one.endswith(("xz", "zst"))])
 def test_a_container_cut_anywhere_gives_whole_members_and_says_so(tmp_path, name):
     members = photos(range(4))
     whole, counts = WRITERS[name](tmp_path / name, members).read_bytes(), set()

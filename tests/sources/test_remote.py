@@ -117,11 +117,18 @@ def test_containers_images_and_folders_on_a_web_server(run, web, has_ranges):
     assert boxes_of("out.h5") == expected([*members, "5.jpg", "more/6.jpg", "more/deep/é 7.jpg"])
     web.requests.clear()
     assert "Nothing to search" in run(*inputs)
-    is_downloaded = any(method != "HEAD" and "more" not in path for method, path in web.requests)
-    told = fsspec.filesystem("http").info(inputs[0])  # an old fsspec leaves out the time
-    assert is_downloaded == {"ETag", "Last-Modified"}.isdisjoint(told)
+    assert all(method == "HEAD" or "more" in path for method, path in web.requests)
     with open_proposals("out.h5") as file:
         assert np.array_equal(file.image("b c.zip/n01/4.jpg"), read_image(encoded(4)).pixels)
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+@pytest.mark.parametrize("size", [999, 1000, 1001, 2000, 3500])
+def test_an_image_of_several_blocks_comes_whole(web, monkeypatch, has_ranges, size):
+    monkeypatch.setattr(remote, "LARGEST_BLOCK", 1000)
+    web.has_ranges, content = has_ranges, np.random.default_rng(size).bytes(size)
+    (web.folder / "a.jpg").write_bytes(content)
+    assert remote.Remote(web.url).open("a.jpg").read() == content
 
 
 def test_workers_ask_for_each_new_file_s_version_and_then_for_its_bytes(run, web):
@@ -183,7 +190,7 @@ def test_a_fault_of_the_network_is_retried_and_never_stored(run, web):
         ("http://me:hush@{}/a.tar", "bWU6aHVzaA=="),
     ],
 )
-def test_credentials_reach_the_server_and_nothing_else(run, web, selsearch, form, secret):
+def test_credentials_reach_the_server_and_nothing_else(run, web, selsearch, caplog, form, secret):
     write_tar(web.folder / "a.tar", {**photos([0]), "bad.jpg": b""})
     web.secret, url = secret, form.format(f"127.0.0.1:{web.server_port}")
     said = run(url, status=3) + run(url.replace("a.tar", "gone.tar"), output="b.h5", status=1)
@@ -192,7 +199,7 @@ def test_credentials_reach_the_server_and_nothing_else(run, web, selsearch, form
     said += run(url, status=1) + selsearch("info", "out.h5", "--json").stdout
     open_containers._open.clear()
     said += selsearch("show", "out.h5", "n01/0", "-o", "a.png", status=1).stderr
-    assert "hush" not in said and b"hush" not in Path("out.h5").read_bytes()
+    assert "hush" not in said + caplog.text and b"hush" not in Path("out.h5").read_bytes()
 
 
 @pytest.fixture

@@ -127,7 +127,7 @@ def test_records_come_back_in_any_order(many, indices):
     path, records = many
     with open_proposals(path) as file:
         for index, record in zip(indices, file.records(indices), strict=True):
-            assert all(map(np.array_equal, record, records[index]))
+            assert all(map(np.array_equal, record, records[index], strict=True))
 
 
 def test_one_image_is_read_without_the_others(many):

@@ -21,9 +21,9 @@ class Versions(NamedTuple):
     boxes: Array
     weights: Array
 
-    def cover(self, n_picks: int) -> Array:
+    def cover(self, n_picks: int, floor: float = _IOU_FLOOR) -> Array:
         """The rows of the boxes that cover the weights best, in order."""
-        return greedy_cover(index_boxes(self.boxes, _IOU_FLOOR), self.weights, n_picks).picks
+        return greedy_cover(index_boxes(self.boxes, floor), self.weights, n_picks).picks
 
 
 def regress(

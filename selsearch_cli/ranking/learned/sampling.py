@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from selsearch_cli.ranking.learned.shortlist import Shortlist, tile_shortlist
 from selsearch_cli.search.forest import Forest
 from selsearch_cli.search.tiles import grow_tile, plan_tiles
 from selsearch_cli.sources.mapping import ImageMapper
-
-Sample = TypeVar("Sample")
 
 _NEAR_BOXES = 40  # for each object, so that small ones weigh as much as large ones
 _FAR_BOXES = 160  # for each image
@@ -37,7 +35,7 @@ class Searched(NamedTuple):
     random: np.random.Generator
 
 
-def sample_images(
+def sample_images[Sample](
     take: Callable[[Searched], Sample],
     config: Config,
     examples: Sequence[Example],
@@ -66,7 +64,7 @@ def box_samples(searched: Searched) -> tuple[Array, Array, Array]:
     return listed.features[rows], shifts.astype(np.float32), best[rows].astype(np.float32)
 
 
-def _sample_image(
+def _sample_image[Sample](
     take: Callable[[Searched], Sample], config: Config, seed: int, mirror: bool, example: Example
 ) -> list[Sample]:
     image, objects = example.decoded(**decoding_for(config)), example.objects.boxes

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # By module and class. They are imported on first use, as some need a heavy library.
 _READERS = {
-    "tar.Tar": ".tar .tar.gz .tgz .tar.bz2 .tbz2 .tbz .tar.xz .txz",
+    "tar.Tar": ".tar .tar.gz .tgz .tar.bz2 .tbz2 .tbz .tar.xz .txz .tar.zst .tzst",
     "zip.Zip": ".zip",
     "parquet.Parquet": ".parquet",
     "video.Video": ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .wmv .flv .ogv .3gp",
@@ -33,6 +33,6 @@ def possible_containers(name: str) -> list[str]:
     return [name[: found.end()] for found in _SUFFIX.finditer(name)]
 
 
-def reader_of(name: str) -> "type[Container]":
+def reader_of(name: str) -> type[Container]:
     module, _, reader = _BY_SUFFIX[_SUFFIX.findall(name)[-1].lower()].partition(".")
     return getattr(import_module(f"{__name__}.{module}"), reader)

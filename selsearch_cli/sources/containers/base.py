@@ -64,7 +64,7 @@ class Container(ABC):
                     index.n_skipped += 1
                 else:
                     index.offsets[name] = offset  # the last of one name wins, as when unpacking
-        except (OutageError, UsageError):
+        except OutageError, UsageError:
             raise
         except Exception as error:  # on damaged files, the libraries raise errors of every kind
             if is_out_of_reach(error):

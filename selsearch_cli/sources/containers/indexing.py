@@ -14,7 +14,7 @@ from selsearch_cli.sources.containers.base import Choice, Index
 from selsearch_cli.sources.containers.open_containers import open_container
 from selsearch_cli.sources.source import UNKNOWN, Source, hash_of
 
-Stored = tuple[str, int, int]  # an image's name, stamp and offset, from an earlier run
+type Stored = tuple[str, int, int]  # an image's name, stamp and offset, from an earlier run
 
 FEW_CONTAINERS = 16  # fewer are listed sooner than workers start
 _SLOWER_WORKER = 4  # how much longer a worker may need than the listing did, for the same reading

@@ -1,4 +1,4 @@
 """The semantic order: the learned order, with the features of a pretrained network as well.
 
-Only `backbone` can be imported without the extra of the same name.
+Only `backbone` and `picks` can be imported without the extra of the same name.
 """

@@ -19,7 +19,7 @@ class Lesson(NamedTuple):
     objects: Array
 
 
-def lesson_of(searched: "Searched") -> Lesson:
+def lesson_of(searched: Searched) -> Lesson:
     return Lesson(view_of(searched.forest, searched.listed), searched.objects)
 
 

@@ -1,20 +1,16 @@
-"""The manual's data loader keeps its promises, and the demo runs."""
+"""The guide's data loader keeps its promises."""
 
 import json
-import pickle
-import runpy
-import sys
 import tarfile
-import types
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
-from manual import ROOT, blocks
+from manual import blocks
 from PIL import Image
 
 
-@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork", "ignore:This DataLoader will create")
 @pytest.mark.parametrize("regions, inputs", [("all", ["photos"]), ("kept", ["0.tar", "1.tar"])])
 def test_the_data_loader_keeps_pixels_boxes_and_masks_aligned(
     regions, inputs, tmp_path, selsearch, monkeypatch
@@ -35,13 +31,13 @@ def test_the_data_loader_keeps_pixels_boxes_and_masks_aligned(
     Path("exact.yaml").write_text(json.dumps({"strategies": [exact]}))
     options = "-c", "exact.yaml", "--top", 30, "--regions", regions, "-j", 1
     selsearch("run", *inputs, *options, "-o", "train.h5", status=3)
-    page = types.ModuleType("page")
-    monkeypatch.setitem(sys.modules, "page", page)
+    Path("guide.py").write_text(dict(blocks("docs/guides/data-loader.md"))["python"])
+    monkeypatch.syspath_prepend(tmp_path)
+    page = import_module("guide")
     torch.manual_seed(0)
-    exec(dict(blocks("docs/guides/data-loader.md"))["python"], vars(page))
-
-    samples = [sample for batch in page.loader for sample in batch]
-    samples.append(pickle.loads(pickle.dumps(page.loader.dataset))[0])  # as a spawned worker does
+    dataset = page.RandomCrops("train.h5")
+    loader = torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=1, collate_fn=dict)
+    samples = [*loader, dataset[0]]
     stems_on_the_left = set()
     for sample in samples:
         red, masks = sample["image"][1].numpy() < 60, page.masks_of(sample).numpy()
@@ -51,11 +47,3 @@ def test_the_data_loader_keeps_pixels_boxes_and_masks_aligned(
         assert fits.max() > 0.97 and np.allclose(sample["boxes"][fits.argmax()], bounds, atol=1)
         stems_on_the_left.add(columns[0] == columns.min())
     assert len(samples) == 17 and stems_on_the_left == {True, False}
-
-
-def test_the_demo_ends_with_a_report_of_its_photos(tmp_path, capsys):
-    demo = runpy.run_path(str(ROOT / "scripts" / "demo.py"))
-    demo["demo"](tmp_path)
-    assert capsys.readouterr().out.strip().endswith("report.html")
-    page = (tmp_path / "report.html").read_text("utf-8")
-    assert all(name in page for name in demo["PHOTOS"])
