@@ -14,6 +14,7 @@ from selsearch_cli.ranking.learned.judgement import Judgement, judge_once
 from selsearch_cli.ranking.learned.model_file import network_of
 from selsearch_cli.ranking.learned.regression import is_first
 from selsearch_cli.ranking.learned.semantic.backbone import backbone_folder
+from selsearch_cli.ranking.learned.semantic.picks import semantic_picks
 from selsearch_cli.ranking.learned.shortlist import Shortlist, shortlist, tile_shortlist
 from selsearch_cli.ranking.tile_weights import Weighed
 from selsearch_cli.search.forest import Forest
@@ -28,13 +29,16 @@ def learned_order(forest: Forest, candidates: Candidates, config: Config) -> Ran
     """First the boxes, regressed or not, that cover the scores best; then the other candidates."""
     listed = shortlist(forest, candidates, config)
     versions, _, odds_of = _judge(forest, listed, config)
-    first, others = versions.cover(min(config.top or _MAX_PICKS, _MAX_PICKS)), listed.by_votes
-    boxes, box_of = distinct(np.concatenate([versions.boxes[first], others.boxes]))
-    boxes, kept = boxes[: config.top], np.flatnonzero(is_first(box_of))[: config.top]
-    rows = np.r_[versions.sources[first], : len(others.boxes)][kept]
-    of_versions, of_listed = np.split(odds_of(), [len(versions.boxes)])
-    unscored = np.full(len(others.boxes) - len(of_listed), _UNSCORED_ODDS)
-    odds = np.r_[of_versions[first], of_listed, unscored][kept]
+    n_picks, others = min(config.top or _MAX_PICKS, _MAX_PICKS), listed.by_votes
+    is_semantic = config.rank == "semantic"
+    picks = semantic_picks(versions, listed, n_picks) if is_semantic else versions.cover(n_picks)
+    pool = np.concatenate([versions.boxes, others.boxes])
+    order = np.r_[picks, len(versions.boxes) : len(pool)]
+    boxes, box_of = distinct(pool.take(order, axis=0))
+    boxes, kept = boxes[: config.top], order[is_first(box_of)][: config.top]
+    rows = np.r_[versions.sources, : len(others.boxes)][kept]
+    scored = odds_of()
+    odds = np.pad(scored, (0, len(pool) - len(scored)), constant_values=_UNSCORED_ODDS)[kept]
     confidence = confidence_of(forest, boxes, odds, box_contrasts(forest, boxes)[0])
     return Ranked(boxes, others.nodes[rows], confidence)
 

@@ -20,9 +20,11 @@ _NOTHING = np.empty((0, N_FEATURES), np.int8), np.empty(0), np.empty(0)
 
 
 class Shortlist(NamedTuple):
-    """All candidates `by_votes`, and the first ones' `boxes` with what is known of them."""
+    """All candidates `by_votes` with `all_votes`, and the first ones' `boxes` with what is known
+    of them."""
 
     by_votes: Ranked
+    all_votes: Array
     boxes: Array
     votes: Array
     features: Array
@@ -37,7 +39,8 @@ def shortlist(forest: Forest, candidates: Candidates, config: Config) -> Shortli
     described = _NOTHING
     if len(chosen):
         described = box_features(forest, candidates, *position_votes(forest, candidates), chosen)
-    return Shortlist(ranked, ranked.boxes[:_LENGTH], votes.weights[chosen], *described)
+    weights = votes.weights[order]
+    return Shortlist(ranked, weights, ranked.boxes[:_LENGTH], weights[:_LENGTH], *described)
 
 
 def tile_shortlist(forest: Forest, candidates: Candidates, tile: Tile) -> Shortlist:
@@ -50,7 +53,7 @@ def tile_shortlist(forest: Forest, candidates: Candidates, tile: Tile) -> Shortl
     described = _NOTHING
     if len(chosen):
         described = box_features(forest, candidates, votes.weights, votes.nodes, chosen)
-    ranked = candidates.ranked(
-        votes.nodes[np.concatenate([chosen, order[~np.isin(order, chosen)]])]
-    )
-    return Shortlist(ranked, ranked.boxes[: len(chosen)], votes.weights[chosen] ** 2, *described)
+    order = np.concatenate([chosen, order[~np.isin(order, chosen)]])
+    ranked, weights = candidates.ranked(votes.nodes[order]), votes.weights[order] ** 2
+    first = slice(len(chosen))
+    return Shortlist(ranked, weights, ranked.boxes[first], weights[first], *described)
