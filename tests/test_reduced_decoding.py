@@ -13,7 +13,7 @@ from image_files import RGB, TURNS, saved
 
 from selsearch_cli import load_config, open_proposals, propose
 from selsearch_cli.errors import ImageError, UsageError
-from selsearch_cli.evaluation.metrics import best_overlaps
+from selsearch_cli.evaluation.matches import match_boxes
 from selsearch_cli.images import read_image
 from selsearch_cli.search.tiles import least_scale
 from selsearch_cli.view.drawing import Canvas
@@ -191,7 +191,7 @@ def cards():
 def test_boxes_and_masks_are_in_full_size_pixels(cards, search):
     found = propose(cards, **search)
     assert (found.width, found.height) == SIZE
-    assert best_overlaps(CARDS, found.boxes).min() > 0.92
+    assert match_boxes(CARDS, found.boxes).best.min() > 0.92
     assert found.boxes.min() >= 0 and (found.boxes[:, 2:] <= SIZE).all()
     x, y, width, height = cv2.boundingRect(found.mask(0).view(np.uint8))
     assert [x, y, width, height] == found.xywh[0].tolist()

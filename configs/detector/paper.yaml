@@ -1,5 +1,5 @@
 # Section 4 of the paper, with no shortcuts: every pixel, and the nearest of all 4,000 words.
-# `selsearch detector config` explains each key. It is slow: see docs/detector.md before you start.
+# `selsearch detector config` explains each key. It is slow: see docs/figures/recognisers.md before you start.
 
 proposals: quality
 top: null

@@ -17,7 +17,8 @@ from PIL import Image
 
 from selsearch_cli import list_images, open_annotations, propose
 from selsearch_cli.annotations.examples import all_examples
-from selsearch_cli.evaluation.metrics import average_recall, best_overlaps
+from selsearch_cli.evaluation.matches import match_boxes
+from selsearch_cli.evaluation.metrics import average_recall
 from selsearch_cli.images import read_image
 
 DATA = Path(sys.argv[1])
@@ -116,7 +117,9 @@ def compare(name, zoom, encode, searches, most=None):
             pixels = read_image(file).pixels
         for search, found in zip(searches, best, strict=True):
             both = [propose(image, **search).boxes for image in (pixels, file)]
-            found.append([[best_overlaps(objects, b[:n]) for b in both] for n in (100, 1000, None)])
+            found.append(
+                [[match_boxes(objects, b[:n]).best for b in both] for n in (100, 1000, None)]
+            )
     label = name + (f" × {zoom:.2g}, {encode.__name__}" if encode else "")
     for search, found in zip(searches, best, strict=True):
         pairs = np.concatenate(found, axis=2)

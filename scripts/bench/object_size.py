@@ -15,7 +15,8 @@ import cv2
 import numpy as np
 
 from selsearch_cli import load_config, propose
-from selsearch_cli.evaluation.metrics import average_recall, best_overlaps
+from selsearch_cli.evaluation.matches import match_boxes
+from selsearch_cli.evaluation.metrics import average_recall
 from selsearch_cli.images import read_image
 
 DATA = Path(sys.argv[1])
@@ -65,7 +66,7 @@ def timed(image, config):
 
 
 def recall(pairs, n):
-    return average_recall(np.concatenate([best_overlaps(o, boxes[:n]) for o, boxes in pairs]))
+    return average_recall(np.concatenate([match_boxes(o, boxes[:n]).best for o, boxes in pairs]))
 
 
 def scenes():
@@ -178,7 +179,7 @@ def screens():
         ):
             pairs = [(o, propose(image, load_config(preset, **changes)).boxes) for image, o in made]
             first, every = (
-                np.concatenate([best_overlaps(o, boxes[:n]) for o, boxes in pairs])
+                np.concatenate([match_boxes(o, boxes[:n]).best for o, boxes in pairs])
                 for n in (1000, None)
             )
             row(f"`{preset}{label}`", sum(first >= 0.5), sum(every >= 0.5), f"{every.min():.2f}")

@@ -14,7 +14,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from matplotlib.figure import Figure
 from scipy.stats import mannwhitneyu
 
 from selsearch_cli import list_images, load_config, open_annotations
@@ -161,25 +160,6 @@ def mean_of(tables):
     }
 
 
-def plot(rows, path):
-    figure = Figure((11, 4.4), layout="constrained")
-    for axes, label in zip(figure.subplots(1, 2), ("MABO", "AR@100"), strict=True):
-        for name, row in rows.items():
-            if name != "balanced paper":
-                axes.scatter(row["ms"], row[label], c="C0" if name in OURS else "C1")
-                left = name == "balanced" or (name, label) == ("OpenCV single", "AR@100")
-                axes.annotate(
-                    name.removeprefix("balanced "), (row["ms"], row[label]),
-                    (-6 if left else 6, -3),
-                    textcoords="offset points", ha="right" if left else "left", fontsize=9,
-                )  # fmt: skip
-        axes.set(xscale="log", xlim=(4, 40_000), xlabel="ms per image, one core", ylabel=label)
-        axes.grid(alpha=0.3)
-    figure.suptitle("selsearch (blue) and other implementations (orange) on VOC 2007 val")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=90)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds VOC2007/, coco/ and scenes/")
@@ -187,7 +167,6 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", default=["voc", "coco", "thumbnails", *SCENES])
     parser.add_argument("--ours", nargs="+", default=list(OURS), choices=OURS)
     parser.add_argument("--images", type=int, help="at most this many of each set")
-    parser.add_argument("--plot", type=Path, default=Path("out/speed.png"))
     arguments = parser.parse_args()
     tables = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -200,5 +179,3 @@ if __name__ == "__main__":
             print_table(set_name, tables[set_name])
     if set(SCENES) <= set(tables):
         print_table("Mean of the scenes", mean_of([tables[scene] for scene in SCENES]))
-    if "voc" in tables:
-        plot(tables["voc"], arguments.plot)

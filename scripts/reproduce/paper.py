@@ -18,6 +18,7 @@ from selsearch_cli.cli import options
 from selsearch_cli.config import Config, load_config
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.evaluation import metrics
+from selsearch_cli.evaluation.matches import match_boxes
 from selsearch_cli.evaluation.regions import count_distinct, object_masks, region_overlaps
 from selsearch_cli.parallel.pool import map_each
 from selsearch_cli.ranking.candidates import gather
@@ -110,7 +111,7 @@ def measure_boxes(dataset: VocAnnotations, search: Search, example: Example) -> 
         gather([trees[i] for i in chosen], *size, row.config).boxes
         for row, chosen in zip(BOX_ROWS, search.chosen, strict=True)
     ]
-    best = [metrics.best_overlaps(image.boxes[~image.ignored], boxes) for boxes in pools]
+    best = [match_boxes(image.boxes[~image.ignored], boxes).best for boxes in pools]
     classes = np.array(image.classes, str)[~image.ignored]
     return Measured(classes, np.array(best), np.array([len(boxes) for boxes in pools]))
 

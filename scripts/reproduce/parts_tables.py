@@ -1,4 +1,4 @@
-"""The tables of docs/parts.md that are measured on the Caltech sets as they are.
+"""The tables of docs/figures/recognisers.md that are measured on the Caltech sets as they are.
 
     python scripts/reproduce/parts_tables.py CALTECH [--splits 10] [--only default ...]
 

@@ -17,6 +17,7 @@ from selsearch_cli._support.jit import kernel
 from selsearch_cli.annotations.examples import all_examples
 from selsearch_cli.annotations.voc import VocAnnotations
 from selsearch_cli.evaluation import metrics
+from selsearch_cli.evaluation.matches import match_boxes
 from selsearch_cli.search import graph_search
 from selsearch_cli.search.edges import STEPS_PER_LEVEL
 
@@ -94,7 +95,7 @@ def main(voc: Path, split: str, images: int) -> None:
             for example, one in zip(examples, annotated, strict=True):
                 rgb, fast = (propose(example.pixels(), c) for c in (RGB, "fast"))
                 counts.append((len(rgb), len(fast)))
-                best.append(metrics.best_overlaps(one.boxes[~one.ignored], fast.boxes))
+                best.append(match_boxes(one.boxes[~one.ignored], fast.boxes).best)
         n_rgb, n_fast = np.mean(counts, axis=0)
         mabo = metrics.mabo(np.concatenate(best), classes)
         click.echo(f"| {name} | {n_rgb:,.0f} | {n_fast:,.0f} | {mabo:.3f} |")

@@ -10,8 +10,8 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli.annotations.base import AnnotatedImage
 from selsearch_cli.boxes import overlaps
 from selsearch_cli.detector.model import Detections
+from selsearch_cli.evaluation.matches import MIN_OVERLAP
 
-MIN_OVERLAP = 0.5
 HIT, MISS, IGNORED = 1, 0, -1
 
 

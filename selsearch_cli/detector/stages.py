@@ -1,6 +1,5 @@
 """The finished work of a training run, kept so that the same command carries on after it."""
 
-import hashlib
 import io
 import logging
 import time
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.files import sha256_of
 from selsearch_cli._support.hdf5 import create_versioned, read_arrays, read_versioned, write_arrays
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.runs.journal import Journal, frame_record
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _KIND, _VERSION = "detector training stage", 1
 
 
-Numbered = Iterable[tuple[int, Iterable[Any]]]
+type Numbered = Iterable[tuple[int, Iterable[Any]]]
 
 
 class _Header(NamedTuple):
@@ -113,7 +113,4 @@ class Stages:
 
 
 def _checksum(path: Path | None) -> str:
-    if path is None:
-        return ""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return sha256_of(path) if path else ""

@@ -5,16 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from selsearch_cli._support.arrays import Array
-from selsearch_cli.evaluation.matches import match_boxes
 
 AR_THRESHOLDS = np.arange(50, 100, 5) / 100  # not linspace, whose 0.85 exceeds 17 / 20
 
 type Classes = Sequence[str] | Array
-
-
-def best_overlaps(objects: Array, boxes: Array) -> Array:
-    """(n,) the best IoU of each of (n, 4) objects with any of (m, 4) boxes; 0 without boxes."""
-    return match_boxes(objects, boxes).best
 
 
 def abo(best: Array, classes: Classes) -> dict[str, float]:

@@ -5,8 +5,8 @@ from numbers import Real
 
 from selsearch_cli.errors import UsageError
 
-type Size = tuple[int, int]
-LeastScale = float | Callable[[int, int], float]
+type Size = tuple[int, int]  # width, height
+type LeastScale = float | Callable[[int, int], float]
 
 
 def check_least_scale(least_scale: LeastScale) -> None:

@@ -9,7 +9,7 @@ Two cues are sampled on a grid over the box:
   object reaches every row and column of its box, so the score is relative to their highest.
 
 Their weighted sum is smoothed, enlarged and cut at a threshold. The constants were chosen on the
-VOC 2007 and COCO images that docs/masks.md names, and no mask there is reported on.
+VOC 2007 and COCO images that docs/figures/search.md names, and none of them is reported on.
 """
 
 from functools import cached_property

@@ -17,7 +17,7 @@ from selsearch_cli.sources.mapping import ImageMapper
 
 log = logging.getLogger(__name__)
 
-Shapes = dict[str, tuple[int, int]]
+type Shapes = dict[str, tuple[int, int]]
 
 
 class Examples(NamedTuple):

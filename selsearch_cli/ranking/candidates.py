@@ -75,6 +75,11 @@ def distinct(boxes: Array) -> tuple[Array, Array]:
     return kept[:n_kept], box_of
 
 
+def is_first(box_of: Array) -> Array:
+    """Which rows show their box for the first time, given `distinct`'s numbering."""
+    return np.diff(np.maximum.accumulate(box_of), prepend=-1) > 0
+
+
 class _Limits(NamedTuple):
     width: int
     height: int

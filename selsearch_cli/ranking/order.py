@@ -9,6 +9,7 @@ import zlib
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.threads import using_threads
 from selsearch_cli.config import Config
+from selsearch_cli.images.reduction import Size
 from selsearch_cli.ranking.candidates import Ranked, gather
 from selsearch_cli.ranking.consensus import consensus_order
 from selsearch_cli.ranking.learned.order import learned_order
@@ -17,7 +18,7 @@ from selsearch_cli.ranking.tiled import redraw_tiles, search_tiles
 from selsearch_cli.search.forest import Forest
 from selsearch_cli.search.regions import Regions
 from selsearch_cli.search.tiles import grow_tile, plan_tiles
-from selsearch_cli.search.trees import Size, stored_trees
+from selsearch_cli.search.trees import stored_trees
 
 
 def search(rgb: Array, size: Size, config: Config, threads: int = 1) -> tuple[Ranked, Regions]:

@@ -17,14 +17,15 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.lazy import LazyList
 from selsearch_cli._support.threads import thread_count, using_threads
 from selsearch_cli.config import Config
-from selsearch_cli.ranking.candidates import Ranked, distinct, gather
+from selsearch_cli.images.reduction import Size
+from selsearch_cli.ranking.candidates import Ranked, distinct, gather, is_first
 from selsearch_cli.ranking.cover import greedy_cover, index_boxes
 from selsearch_cli.ranking.learned.order import learned_weights
 from selsearch_cli.ranking.tile_weights import Weighed, consensus_weights, paper_weights
 from selsearch_cli.search.packed_labels import PackedLabels, unpack
 from selsearch_cli.search.regions import Hierarchy, Regions
 from selsearch_cli.search.tiles import Tile, area_in_photos, grow_tile, plan_tiles
-from selsearch_cli.search.trees import Size, stored_trees
+from selsearch_cli.search.trees import stored_trees
 
 _SHORTLIST_PER_PHOTO = 10_000  # see `area_in_photos`
 _LONGEST_SHORTLIST = 500_000
@@ -108,7 +109,7 @@ def _one_order(
     # Some boxes come from two levels, so more are held than will be returned.
     heaviest = _heaviest(_in_image(tiles, by_tile), top and 2 * top + n_listed)
     boxes, box_of = distinct(heaviest.boxes)
-    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(box_of), prepend=-1))
+    firsts = np.flatnonzero(is_first(box_of))
     if config.rank == "paper":
         return Ranked(boxes[:top], heaviest.nodes.take(firsts[:top], axis=0))
     weights = np.bincount(box_of[:n_listed], heaviest.weights[:n_listed])

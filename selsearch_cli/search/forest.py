@@ -9,6 +9,7 @@ from typing import NamedTuple
 from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.threads import thread_count, thread_map
 from selsearch_cli.config import FLAT, Strategy
+from selsearch_cli.images.reduction import Size
 from selsearch_cli.search.graph_search import (
     Plan,
     Spent,
@@ -21,7 +22,7 @@ from selsearch_cli.search.graph_search import (
 from selsearch_cli.search.pyramid import ImagePyramid
 from selsearch_cli.search.regions import Hierarchy
 from selsearch_cli.search.scaling import scaled_size
-from selsearch_cli.search.trees import Size, Tree, trees_of
+from selsearch_cli.search.trees import Tree, trees_of
 
 
 class Forest(NamedTuple):

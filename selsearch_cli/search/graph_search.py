@@ -18,13 +18,14 @@ from selsearch_cli._support.jit import kernel, step
 from selsearch_cli._support.lowlevel import thread_nanoseconds
 from selsearch_cli._support.workspace import Workspace, in_workspace, mark, release
 from selsearch_cli.config import FLAT, Strategy
+from selsearch_cli.images.reduction import Size
 from selsearch_cli.search.colour import channels_of, gaussian, planes_of, smooth, source_pixels
 from selsearch_cli.search.edges import STEPS_PER_LEVEL, sorted_edges
 from selsearch_cli.search.grouping import COLOUR, TEXTURE, group, measures_of
 from selsearch_cli.search.histograms import histograms, pixel_bins
 from selsearch_cli.search.segmentation import segment
 from selsearch_cli.search.starting_regions import describe, neighbouring_pairs
-from selsearch_cli.search.trees import Size, TreeArrays, sum_up
+from selsearch_cli.search.trees import TreeArrays, sum_up
 
 # What strategies have in common if they share a pixel graph, and if they share starting regions.
 _GRAPH_FIELDS = ("scale", "colour_space", "sigma", "neighbours")

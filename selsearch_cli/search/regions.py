@@ -114,16 +114,11 @@ class Patch(NamedTuple):
 
 
 type KeptRegions = Sequence[Patch]  # each box's own region, and no hierarchies
-Held = Regions | KeptRegions
-
-
-def working_index(full: int, working: int) -> Array:
-    """For each of `full` pixels along an axis, the working pixel that holds its centre."""
-    return (2 * np.arange(full) + 1) * working // (2 * full)
+type Held = Regions | KeptRegions
 
 
 def first_full_pixel(index: Any, full: Any, working: Any) -> Any:
-    """int32: the first full-size pixel whose `working_index` is at least `index`."""
+    """int32: the first full-size pixel whose centre lies in working pixel `index`, or later."""
     return np.int32((2 * full * index + working - 1) // (2 * working))
 
 

@@ -16,12 +16,12 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.config import Config
+from selsearch_cli.images.reduction import Size
 from selsearch_cli.search.forest import Forest, grow_forest
 from selsearch_cli.search.graph_search import Spent
 from selsearch_cli.search.pyramid import ImagePyramid
 from selsearch_cli.search.regions import Window
 from selsearch_cli.search.scaling import scaled_size, working_size
-from selsearch_cli.search.trees import Size
 
 # These are in searched pixels.
 _SMALLEST_OBJECT = 24  # The finest level shows the smallest object at this size, if it is larger.

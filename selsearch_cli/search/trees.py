@@ -11,10 +11,10 @@ from selsearch_cli._support.arrays import Array
 from selsearch_cli._support.jit import kernel, stage, step
 from selsearch_cli._support.lowlevel import offset, raw
 from selsearch_cli._support.workspace import Workspace, in_workspace, take
+from selsearch_cli.images.reduction import Size
 from selsearch_cli.search.regions import Hierarchy, first_full_pixel
 from selsearch_cli.search.starting_regions import StartingRegions, describe
 
-type Size = tuple[int, int]  # width, height
 type TreeArrays = tuple[Array, Array, Array]  # the fields of several trees over one segmentation
 
 _first_full_pixel = step(first_full_pixel)

@@ -100,8 +100,7 @@ class Members:
             if is_sharded and len(containers) > 1:
                 raise UsageError(
                     f"With --shard, each line of {list_file} starts with its container's name, "
-                    "such "
-                    f"as {self.containers[0]}/, since a job opens only its own containers."
+                    f"such as {self.containers[0]}/, since a job opens only its own containers."
                 )
             entries = self._with_containers(entries, list_file)
         self.wanted = set(filter(is_inside, entries))

@@ -16,7 +16,8 @@ from scenes import random_boxes, red_among_others, scene
 from selsearch_cli import SelsearchError, load_config, propose
 from selsearch_cli.annotations.examples import all_examples
 from selsearch_cli.boxes import overlaps
-from selsearch_cli.evaluation.metrics import average_recall, best_overlaps
+from selsearch_cli.evaluation.matches import match_boxes
+from selsearch_cli.evaluation.metrics import average_recall
 from selsearch_cli.ranking.candidates import distinct, gather
 from selsearch_cli.ranking.learned import evidence
 from selsearch_cli.ranking.learned import features as box_features
@@ -77,7 +78,7 @@ def test_the_new_orders_find_real_objects_sooner(shared_data):
             propose(one.pixels(), rank=rank, top=100).boxes
             for one in all_examples(None, dataset)[:40]
         )
-        best = [best_overlaps(dataset[i].boxes, boxes) for i, boxes in enumerate(found)]
+        best = [match_boxes(dataset[i].boxes, boxes).best for i, boxes in enumerate(found)]
         recalls.append(average_recall(np.concatenate(best)))
     assert min(np.diff(recalls)) > 0.04
 

@@ -16,7 +16,8 @@ from selsearch_cli import SelsearchError, load_config, open_proposals, propose
 from selsearch_cli.annotations.examples import all_examples
 from selsearch_cli.annotations.voc import VocAnnotations
 from selsearch_cli.boxes import overlaps
-from selsearch_cli.evaluation.metrics import average_recall, best_overlaps
+from selsearch_cli.evaluation.matches import match_boxes
+from selsearch_cli.evaluation.metrics import average_recall
 from selsearch_cli.parallel import limits
 from selsearch_cli.ranking.learned.model_file import load_ranker, save_ranker
 from selsearch_cli.ranking.learned.semantic import backbone
@@ -61,7 +62,7 @@ def test_it_beats_the_learned_order_on_real_photos(shared_data):
     for example in all_examples(None, VocAnnotations(shared_data / "VOC2007", "val"))[:15]:
         for rank, its_best in best.items():
             boxes = propose(example.pixels(), rank=rank, top=10).boxes
-            its_best.extend(best_overlaps(example.objects.counted().boxes, boxes))
+            its_best.extend(match_boxes(example.objects.counted().boxes, boxes).best)
     learned, semantic = (average_recall(np.array(one)) for one in best.values())
     assert semantic > learned + 0.08
 
@@ -93,7 +94,7 @@ def test_tiles_find_objects_of_the_given_size():
     boxes = propose(image, CONFIG, object_size=(20, 40), top=50).boxes
     longer = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
     assert longer.min() >= 20 and longer.max() <= 40
-    assert best_overlaps(objects, boxes).min() > 0.7
+    assert match_boxes(objects, boxes).best.min() > 0.7
 
 
 def test_bfloat16_gives_nearly_the_same_features(monkeypatch):
@@ -215,7 +216,9 @@ def test_training_teaches_it_the_annotated_kind(selsearch, tmp_path, monkeypatch
     def first_box(model):
         config = load_config("turbo", rank="semantic", model=model, top=1)
         scenes = map(red_among_others, range(200, 210))
-        return np.mean([best_overlaps(red, propose(image, config).boxes) for image, red in scenes])
+        return np.mean(
+            [match_boxes(red, propose(image, config).boxes).best for image, red in scenes]
+        )
 
     assert first_box("red.h5") > 0.75 > 0.6 > first_box(None)
     before, after = (load_ranker(path).encoder for path in (CONFIG.model_path, tmp_path / "red.h5"))

@@ -13,7 +13,7 @@ from selsearch_cli import load_config, propose
 from selsearch_cli.annotations.coco import CocoAnnotations
 from selsearch_cli.annotations.examples import draw_examples
 from selsearch_cli.config import Strategy
-from selsearch_cli.evaluation.metrics import best_overlaps
+from selsearch_cli.evaluation.matches import match_boxes
 from selsearch_cli.ranking.learned import perceptron
 from selsearch_cli.ranking.learned.network import N_OUTPUTS, split_outputs
 from selsearch_cli.sources.listing import list_images
@@ -67,7 +67,7 @@ def test_candidates_find_what_each_strategy_finds_alone(data):
         config = type(grid)(as_groups([strategy]), min_side=10)
         alone = [propose(example.pixels(), config).boxes for example in examples]
         best = [
-            best_overlaps(one.objects.boxes, boxes)
+            match_boxes(one.objects.boxes, boxes).best
             for one, boxes in zip(examples, alone, strict=True)
         ]
         np.testing.assert_allclose(candidates.best[row], np.concatenate(best), rtol=1e-6)
@@ -158,7 +158,7 @@ def test_a_trained_ranker_puts_the_annotated_kind_first(data, selsearch, tmp_pat
     def first_box(**order):
         scenes = map(red_among_others, range(200, 215))
         best = [
-            best_overlaps(red, propose(image, "turbo", top=1, **order).boxes)
+            match_boxes(red, propose(image, "turbo", top=1, **order).boxes).best
             for image, red in scenes
         ]
         return np.mean(best)

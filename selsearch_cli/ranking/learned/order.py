@@ -7,12 +7,11 @@ takes the place of non-maximum suppression.
 import numpy as np
 
 from selsearch_cli.config import Config
-from selsearch_cli.ranking.candidates import Candidates, Ranked, distinct
+from selsearch_cli.ranking.candidates import Candidates, Ranked, distinct, is_first
 from selsearch_cli.ranking.confidence import clarity_of, confidence_of
 from selsearch_cli.ranking.contrast import box_contrasts
 from selsearch_cli.ranking.learned.judgement import Judgement, judge_once
 from selsearch_cli.ranking.learned.model_file import network_of
-from selsearch_cli.ranking.learned.regression import is_first
 from selsearch_cli.ranking.learned.semantic.backbone import backbone_folder
 from selsearch_cli.ranking.learned.semantic.picks import semantic_picks
 from selsearch_cli.ranking.learned.shortlist import Shortlist, shortlist, tile_shortlist

@@ -6,7 +6,7 @@ import numpy as np
 
 from selsearch_cli._support.arrays import Array
 from selsearch_cli.config import Config
-from selsearch_cli.ranking.candidates import allowed, distinct
+from selsearch_cli.ranking.candidates import allowed, distinct, is_first
 from selsearch_cli.ranking.cover import by_weight, greedy_cover, index_boxes
 from selsearch_cli.ranking.learned.network import N_COMPONENTS, Predictions
 
@@ -56,8 +56,3 @@ def moved(boxes: Array, offsets: Array, size: tuple[int, int]) -> Array:
     """(n, 4) int32 boxes with their sides shifted, within an image of this size."""
     boxes = np.rint(boxes + offsets * np.tile(boxes[:, 2:] - boxes[:, :2], 2))
     return boxes.clip(0, size * 2).astype(np.int32)
-
-
-def is_first(box_of: Array) -> Array:
-    """Which rows show their box for the first time, given `distinct`'s numbering."""
-    return np.diff(np.maximum.accumulate(box_of), prepend=-1) > 0
