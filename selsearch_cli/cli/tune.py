@@ -20,7 +20,7 @@ from selsearch_cli.cli.help_layout import Command
 @options.object_size
 @click.option(
     "--objective",
-    type=click.Choice(["mabo", "ar"]),
+    type=click.Choice(["mabo", "ar"], case_sensitive=False),
     default="mabo",
     show_default=True,
     help="What to raise: mean best overlap, or average recall.",

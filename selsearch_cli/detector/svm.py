@@ -16,6 +16,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.batches import batches
 from selsearch_cli._support.jit import float_kernel
 from selsearch_cli._support.lowlevel import element_address, prefetch, raw
 
@@ -91,7 +92,7 @@ def solve(
     minima = np.pad(knots.minima, ((0, 0), (0, -n_knots % _RUN)))
     if not len(labels):
         return Solution(table[:-_RUN], -1, alphas)
-    for batch in _batches(np.flatnonzero(alphas)):
+    for batch in batches(np.flatnonzero(alphas), _BATCH):
         _add_examples(table, *rows(batch), minima, alphas[batch] * labels[batch])
 
     # The bias is a constant feature of this weight. Moving its zero after each sweep (the method of
@@ -103,7 +104,7 @@ def solve(
     imbalance = 0.0
     for _ in range(max_sweeps):
         worst, bias = 0.0, bias + imbalance
-        for batch in _batches(rng.permutation(active)):
+        for batch in batches(rng.permutation(active), _BATCH):
             bias, violation = _descend(
                 table, *rows(batch), knots.lower, knots.weights, minima, batch, labels, alphas,
                 slopes, bias, stiffness, cost,
@@ -118,10 +119,6 @@ def solve(
         else:
             break
     return Solution(table[:-_RUN], bias, alphas)
-
-
-def _batches(indices: Array) -> list[Array]:
-    return [indices[start : start + _BATCH] for start in range(0, len(indices), _BATCH)]
 
 
 @intrinsic  # type: ignore[untyped-decorator]

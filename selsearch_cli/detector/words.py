@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.batches import batches
 from selsearch_cli.detector.config import DetectorConfig
 from selsearch_cli.recognition import sift
 from selsearch_cli.search.scaling import working_size
@@ -49,8 +50,8 @@ def word_maps(pixels: Array, codebooks: Sequence[Codebook], config: DetectorConf
     maps = []
     for grid, codebook in zip(_grids(pixels, config), codebooks, strict=True):
         words = []
-        for band in _runs(np.arange(len(grid)), _BAND_FLOATS // max(codebook.leaves.shape)):
-            projected = [codebook.project(grid.at(batch)) for batch in _runs(band, _BATCH)]
+        for band in batches(np.arange(len(grid)), _BAND_FLOATS // max(codebook.leaves.shape)):
+            projected = [codebook.project(grid.at(batch)) for batch in batches(band, _BATCH)]
             words.append(codebook.words(np.concatenate(projected)))
         maps.append(np.concatenate(words).reshape(grid.shape))
     return np.stack(maps)
@@ -124,10 +125,6 @@ def _grids(pixels: Array, config: DetectorConfig) -> Iterator[sift.DenseSift]:
         )
 
 
-def _runs(points: Array, length: int) -> list[Array]:
-    return [points[start : start + length] for start in range(0, len(points), length)]
-
-
 def _nearest(points: Array, centres: Array) -> Array:
     closeness = points @ centres.T
     closeness -= np.einsum("ij,ij->i", centres, centres) / 2
@@ -136,8 +133,8 @@ def _nearest(points: Array, centres: Array) -> Array:
 
 def _members(points: Array, centres: Array) -> list[Array]:
     """For each centre, the indices of the points nearest to it."""
-    batches = _runs(points, 4 * _BATCH)
-    nearest = np.concatenate([_nearest(batch, centres) for batch in batches]).astype(np.uint16)
+    by_batch = [_nearest(batch, centres) for batch in batches(points, 4 * _BATCH)]
+    nearest = np.concatenate(by_batch).astype(np.uint16)
     ends = np.bincount(nearest, minlength=len(centres)).cumsum()
     return np.split(nearest.argsort(kind="stable"), ends[:-1])
 

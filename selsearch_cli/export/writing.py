@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from selsearch_cli._support.batches import batches
 from selsearch_cli._support.files import atomic_write
 from selsearch_cli._support.folder_output import folder_output
 from selsearch_cli._support.guard import Input, Kind, check_output
@@ -156,7 +157,7 @@ def _records(
     """The records at `positions`. A window of them at a time is read in the file's own order:
     a jump unpacks a whole chunk, which can hold hundreds of images."""
     length = 1 + WINDOW_BOXES // (n_boxes // max(len(positions), 1) + _RECORD_AS_BOXES)
-    windows = [positions[start : start + length] for start in range(0, len(positions), length)]
+    windows = batches(positions, length)
     in_turn = chain.from_iterable(map(sorted, windows))
     if selection.keys() <= {"top"}:
         stored = file.records(in_turn, selection.get("top"), regions=False, block_bytes=_READ_AHEAD)

@@ -16,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import gaussian_filter
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.batches import batches
 from selsearch_cli._support.jit import kernel
 
 CELL = 8  # pixels between the nodes of the grid, whose first node is the top left corner
@@ -96,8 +97,8 @@ def _statistics(greys: Sequence[Array]) -> tuple[Array, Array]:
     mean = nodes.mean(0, dtype=np.float64)
     mean = (mean + mean[_MIRRORED]) / 2  # so that both facings have one background
     spectrum = np.zeros((_CANVAS, _CANVAS, ORIENTATIONS, ORIENTATIONS), complex)
-    for first in range(0, len(found), 100):
-        waves = np.stack([_transform(one - mean) for one in found[first : first + 100]], axis=-1)
+    for batch in batches(found, 100):
+        waves = np.stack([_transform(one - mean) for one in batch], axis=-1)
         spectrum += waves @ waves.conj().swapaxes(2, 3)
     mirrored = spectrum[:, -np.arange(_CANVAS)][:, :, _MIRRORED][..., _MIRRORED]
     return mean.astype(np.float32), (spectrum + mirrored) / (2 * len(nodes))

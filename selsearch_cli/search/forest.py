@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.batches import batches
 from selsearch_cli._support.threads import thread_count, thread_map
 from selsearch_cli.config import FLAT, Strategy
 from selsearch_cli.images.reduction import Size
@@ -103,8 +104,7 @@ def _tasks(strategies: tuple[Strategy, ...], threads: int) -> list[_Task]:
     tasks, first = [], 0
     for segmentations in graphs:
         length = math.ceil(len(segmentations) / math.ceil(threads / len(graphs)))
-        for start in range(0, len(segmentations), length):
-            piece = segmentations[start : start + length]
+        for piece in batches(segmentations, length):
             own = [strategy for sharing in piece for strategy in sharing]
             flat = [[one.similarity == FLAT for one in sharing] for sharing in piece]
             tasks.append(_Task(first, own, plan_of(own), flat))

@@ -14,6 +14,7 @@ from itertools import takewhile
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote, unquote
 
+from selsearch_cli._support.batches import batches
 from selsearch_cli.errors import OutageError, SelsearchError, UsageError, missing_extra
 from selsearch_cli.sources.containers import is_container
 from selsearch_cli.sources.containers.base import check_size
@@ -80,8 +81,8 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator
     """`map`, for a function that mostly waits for the network."""
     pool = ThreadPoolExecutor(CONNECTIONS)
     try:
-        for start in range(0, len(items), 64 * CONNECTIONS):
-            yield from pool.map(function, items[start : start + 64 * CONNECTIONS])
+        for batch in batches(items, 64 * CONNECTIONS):
+            yield from pool.map(function, batch)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from selsearch_cli._support.arrays import Array
+from selsearch_cli._support.batches import batches
 from selsearch_cli.config import Config
 from selsearch_cli.ranking.learned.judgement import NEAR_IOU, Judgement, support
 from selsearch_cli.ranking.learned.network import (
@@ -87,8 +88,8 @@ def _predictor(network: Network, view: View) -> Callable[[Array, Array], Predict
     describe = Describer(view, encode(encoder, view.patches, view.evidence))
 
     def predict(sources: Array, boxes: Array) -> Predictions:
-        parts = (slice(first, first + _ROWS) for first in range(0, len(boxes), _ROWS))
-        outputs = [network(describe(sources[part], boxes[part]).numpy()) for part in parts]
+        pairs = zip(batches(sources, _ROWS), batches(boxes, _ROWS), strict=True)
+        outputs = [network(describe(*pair).numpy()) for pair in pairs]
         return split_outputs(np.vstack(outputs))
 
     return predict
