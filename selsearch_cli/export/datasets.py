@@ -13,7 +13,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,6 @@ from selsearch_cli._support.guard import Input
 from selsearch_cli._support.text import count
 from selsearch_cli.errors import SelsearchError
 from selsearch_cli.export.originals import Original
-from selsearch_cli.parallel.worker import attempt
 from selsearch_cli.sources.image import SourceImage
 from selsearch_cli.sources.mapping import ImageMapper
 from selsearch_cli.sources.names import FLAT_SEPARATOR, stem_of
@@ -173,7 +172,7 @@ def write_dataset(
 
     def notes(draft: Path) -> Generator[tuple[Entry, Any]]:
         write = partial(_write_one, format, load, draft)
-        prepare = partial(attempt, partial(_warm_up, format, load), entries[0])
+        prepare = partial(_warm_up, format, load, entries[0])
         for entry, result in mapper.map(write, entries, "Exporting", prepare=prepare):
             if isinstance(result, OSError):
                 raise result
@@ -204,9 +203,10 @@ def _write_one(
 
 
 def _warm_up(format: DatasetFormat, load: Callable[[Entry], Objects], entry: Entry) -> None:
-    objects = load(entry)
-    if format.uses_masks and objects.segment:
-        objects.segment(objects.boxes[0])
+    with suppress(Exception):  # The image fails again in its turn, and is named.
+        objects = load(entry)
+        if format.uses_masks and objects.segment and len(objects.boxes):
+            objects.segment(objects.boxes[0])
 
 
 @contextmanager

@@ -167,6 +167,28 @@ def test_workers_write_the_same(export, tmp_path):
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
 
 
+@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize("format", DATASETS)
+def test_a_selection_may_leave_no_box(selsearch, rings, tmp_path, format, jobs):
+    options = "--format", format, "--max-area", 1e-6, "-j", jobs, "-o", tmp_path / "out"
+    said = selsearch("export", rings.file, "--allow-failures", *options).stderr
+    assert "12 images, 0 boxes" in said and "12 images have no box" in said
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_first_image_that_fails_leaves_the_others(rings, tmp_path, jobs):
+    images = list(list_images([rings.folder]).only(rings.names[:3]))
+
+    def load(entry):
+        if entry.position == 0:
+            raise OSError("out of reach")
+        return Objects(Original(entry.image, 160, 96), np.array([rings.box]), np.zeros(1, int))
+
+    mapper, form = ImageMapper(jobs), DATASETS["yolo"](tmp_path / "out", ["object"])
+    assert write_dataset(form, entries_of(images, range(3)), load, mapper) == [1, 1]
+    assert list(mapper.failures) == [str(rings.folder / images[0].name)]
+
+
 def test_a_data_set_has_a_selection_by_default(selsearch, scored, tmp_path):
     command = "export", scored, "--format", "coco-dataset", "-o", tmp_path / "o.json"
     said = selsearch(*command).stderr
