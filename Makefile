@@ -37,11 +37,12 @@ wheel-check: $(VENV)/installed
 
 bench: bench-search bench-commands
 
-bench-search: $(VENV)/installed $(PEERS)/installed
+bench-search: $(VENV)/installed $(SEMANTIC)/semantic-installed $(PEERS)/installed
 	$(BIN)/python scripts/bench/search.py $(DATA) --peers $(PEERS)/bin/python
-	$(BIN)/python scripts/bench/ratios.py $(DATA) --peers $(PEERS)/bin/python
+	$(SEMANTIC)/bin/python scripts/bench/ratios.py $(DATA) --peers $(PEERS)/bin/python
 	$(BIN)/python scripts/bench/stages.py $(VOC)/JPEGImages
 	$(BIN)/python scripts/bench/object_size.py $(DATA)
+	$(SEMANTIC)/bin/python scripts/bench/orders.py $(DATA)
 
 bench-commands: $(VENV)/installed
 	$(BIN)/python scripts/bench/commands.py $(DATA)

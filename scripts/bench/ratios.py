@@ -30,11 +30,11 @@ def print_rows(headings, rows):
 def against_opencv(data, python, share):
     with tempfile.TemporaryDirectory() as folder:
         tables = [
-            benchmark(name, data, max(round(n * share), 1), PRESETS, MODES, python, Path(folder))
+            benchmark(name, data, max(round(n * share), 1), list(OURS), MODES, python, Path(folder))
             for name, n in SETS.items()
         ]
     rows = []
-    for method in PRESETS + MODES:
+    for method in [*OURS, *MODES]:
         row = [f"`{method}`" if method in OURS else method, OURS.get(method, "")]
         for figures in (table[method] for table in tables):
             ratio = f"{figures['× OpenCV']:.1f}" if method in OURS else ""
