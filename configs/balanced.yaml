@@ -58,6 +58,6 @@ tile_strategies:
 
 min_side: 4  # pixels; raise it to keep only large boxes
 max_megapixels: 0.5  # larger images are first reduced to this area; null for full resolution
-rank: consensus  # paper, consensus or learned
+rank: consensus  # paper, consensus, learned or semantic
 top: 8000  # keep only this many boxes per image; null for all
 top_grows: true  # with tiles, `top` is per 0.5 searched megapixels

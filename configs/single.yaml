@@ -10,5 +10,5 @@ strategies:
 
 min_side: 20  # pixels; raise it to keep only large boxes, lower it for small objects
 max_megapixels: 0.41  # larger images are searched at this area; null for full resolution
-rank: paper  # paper, consensus or learned
+rank: paper  # paper, consensus, learned or semantic
 top: null  # keep only this many boxes per image

@@ -1,4 +1,4 @@
-"""The presets' speed against OpenCV's modes, and what threads and `top` save, in seven minutes.
+"""The presets' speed against OpenCV's modes, and what threads and `top` save, in nine minutes.
 
 The images are the first of VOC `val` and COCO `val`, on which nothing was tuned. Threads are timed
 by the clock, so the machine must be idle.
