@@ -238,7 +238,7 @@ def run_ultralytics(words):
     offline = {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_CONFIG_DIR": os.getcwd()}
     words = [word.replace(".pt", ".yaml") for word in words]
     subprocess.run(
-        [program, *words, "epochs=1", "imgsz=64", "plots=False"],
+        [program, *words, "epochs=1", "imgsz=64", "plots=False", f"project={Path.cwd()}/runs"],
         check=True,
         env=os.environ | offline,
     )
