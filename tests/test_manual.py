@@ -168,7 +168,7 @@ def run_page(project, tmp_path, monkeypatch, selsearch, request):
         module.results = []
         for language, code in blocks(page):
             if language == "sh":
-                for line in code.replace("\\\n", " ").splitlines():
+                for line in filter(None, code.replace("\\\n", " ").splitlines()):
                     run_line(line)
             elif language == "yaml":
                 parse_config(code, page)

@@ -13,7 +13,7 @@ from selsearch_cli.ranking.contrast import box_contrasts
 from selsearch_cli.ranking.learned.judgement import Judgement, judge_once
 from selsearch_cli.ranking.learned.model_file import network_of
 from selsearch_cli.ranking.learned.semantic.backbone import backbone_folder
-from selsearch_cli.ranking.learned.semantic.picks import semantic_picks
+from selsearch_cli.ranking.learned.semantic.picks import semantic_picks, with_voted
 from selsearch_cli.ranking.learned.shortlist import Shortlist, shortlist, tile_shortlist
 from selsearch_cli.ranking.tile_weights import Weighed
 from selsearch_cli.search.forest import Forest
@@ -45,7 +45,9 @@ def learned_order(forest: Forest, candidates: Candidates, config: Config) -> Ran
 def learned_weights(forest: Forest, candidates: Candidates, tile: Tile) -> Weighed:
     """Regressed boxes, by the geometric mean of the model's weight and the vote; then the rest."""
     listed = tile_shortlist(forest, candidates, tile)
-    (sources, regressed, shares), how_much, _ = _judge(forest, listed, tile.config)
+    versions, how_much, _ = _judge(forest, listed, tile.config)
+    is_semantic = tile.config.rank == "semantic"
+    sources, regressed, shares = with_voted(versions, listed) if is_semantic else versions
     # The shares add up alike in every tile, so they are scaled by how much the model sees in it.
     weights = np.sqrt(shares * how_much * np.sqrt(listed.votes[sources]))
     others = listed.by_votes

@@ -34,5 +34,15 @@ def semantic_picks(versions: Versions, listed: Shortlist, n_picks: int) -> Array
     return np.concatenate([first, versions.cover(n_picks, _LATER_FLOOR)])
 
 
+def with_voted(versions: Versions, listed: Shortlist) -> Versions:
+    """For a tile: also the shortlist, most of which the model did not see.
+
+    Its lightest regressed boxes would otherwise push objects that the search found past the cap.
+    """
+    shares = _VOTED_WEIGHT * _shares(np.sqrt(listed.votes))
+    voted = np.arange(len(listed.boxes)), listed.boxes, shares
+    return merged(*map(np.concatenate, zip(versions, voted, strict=True)))
+
+
 def _shares(weights: Array) -> Array:
     return weights / (weights.sum() or 1)
