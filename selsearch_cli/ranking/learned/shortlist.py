@@ -20,16 +20,21 @@ _NOTHING = np.empty((0, N_FEATURES), np.int8), np.empty(0), np.empty(0)
 
 
 class Shortlist(NamedTuple):
-    """All candidates `by_votes` with `all_votes`, and the first ones' `boxes` with what is known
-    of them."""
+    """All candidates `by_votes` with `all_votes`. The first ones, with features, are the list."""
 
     by_votes: Ranked
     all_votes: Array
-    boxes: Array
-    votes: Array
     features: Array
     log_neighbours: Array
     evidence: Array
+
+    @property
+    def boxes(self) -> Array:
+        return self.by_votes.boxes[: len(self.features)]
+
+    @property
+    def votes(self) -> Array:
+        return self.all_votes[: len(self.features)]
 
 
 def shortlist(forest: Forest, candidates: Candidates, config: Config) -> Shortlist:
@@ -39,8 +44,7 @@ def shortlist(forest: Forest, candidates: Candidates, config: Config) -> Shortli
     described = _NOTHING
     if len(chosen):
         described = box_features(forest, candidates, *position_votes(forest, candidates), chosen)
-    weights = votes.weights[order]
-    return Shortlist(ranked, weights, ranked.boxes[:_LENGTH], weights[:_LENGTH], *described)
+    return Shortlist(ranked, votes.weights[order], *described)
 
 
 def tile_shortlist(forest: Forest, candidates: Candidates, tile: Tile) -> Shortlist:
@@ -54,6 +58,4 @@ def tile_shortlist(forest: Forest, candidates: Candidates, tile: Tile) -> Shortl
     if len(chosen):
         described = box_features(forest, candidates, votes.weights, votes.nodes, chosen)
     order = np.concatenate([chosen, order[~np.isin(order, chosen)]])
-    ranked, weights = candidates.ranked(votes.nodes[order]), votes.weights[order] ** 2
-    first = slice(len(chosen))
-    return Shortlist(ranked, weights, ranked.boxes[first], weights[first], *described)
+    return Shortlist(candidates.ranked(votes.nodes[order]), votes.weights[order] ** 2, *described)
