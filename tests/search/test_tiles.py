@@ -90,7 +90,7 @@ def test_boxes_are_distinct_within_the_range_and_keep_their_masks(small_tiles, r
     assert best(OBJECTS, found.boxes).min() > 0.7
     for i in range(0, len(found), len(found) // 40):
         fit = oracles.iou(oracles.box_of(found.mask(i)), found.boxes[i])
-        assert fit >= {"learned": 0.2, "semantic": 0.1}.get(rank, 1)  # Each round moves a box.
+        assert fit == 1 or fit > {"learned": 0.2, "semantic": 0.1}.get(rank, 1)  # two rounds drift
 
 
 def test_confidence_tells_objects_from_background_at_any_image_size():
